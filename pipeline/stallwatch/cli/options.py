@@ -1,0 +1,73 @@
+"""Options that several commands share."""
+
+import functools
+import re
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from stallwatch.config import load_config
+from stallwatch.events import Alert
+from stallwatch.events.times import epoch_seconds
+
+Command = Callable[..., None]
+
+_FLAGS = {
+    "data": ("store.data", "DIR", "The data folder, which holds the embedded store."),
+    "clickhouse": ("store.clickhouse", "URL", "A ClickHouse server to use in place of the embedded store."),
+    "kafka": ("kafka.servers", "HOST:PORT", "Kafka bootstrap servers."),
+    "host": ("server.host", "ADDRESS", "The address to listen on."),
+    "port": ("server.port", "N", "The port to listen on."),
+}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
+fail_on_option = click.option(
+    "--fail-on",
+    type=click.Choice(["P1", "P2", "P3"], case_sensitive=False),
+    help="Exit 1 if there is an alert of this severity or worse.",
+)
+
+
+def with_config(*flags: str) -> Callable[[Command], Command]:
+    """Add `--config` and the named flags, and hand the command the merged result as `config`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(config: str | None, **options: Any) -> None:
+            overrides = {_FLAGS[flag][0]: options.pop(flag) for flag in flags}
+            command(config=load_config(config, overrides), **options)
+
+        for flag in reversed(flags):
+            click.option(f"--{flag}", metavar=_FLAGS[flag][1], help=_FLAGS[flag][2])(run)
+        return click.option("--config", metavar="FILE", help="Settings [default: stallwatch.toml].")(run)
+
+    return decorate
+
+
+def exit_if_failing(alerts: Iterable[Alert], fail_on: str | None) -> None:
+    if fail_on and any(alert.severity <= fail_on.upper() for alert in alerts):
+        raise click.exceptions.Exit(1)
+
+
+def duration_seconds(text: str) -> float | None:
+    """Read a span such as `90s`, `30m` or `7d`; None if the text is not one."""
+    found = _DURATION.fullmatch(text.strip().lower())
+    return float(found[1]) * _SECONDS_IN[found[2]] if found else None
+
+
+class Moment(click.ParamType):
+    """A time, or a span such as `7d` that counts back from now, as epoch seconds."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if (ago := duration_seconds(str(value))) is not None:
+            return time.time() - ago
+        try:
+            return epoch_seconds(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)

@@ -1,0 +1,22 @@
+"""The whole of `stallwatch.toml`."""
+
+from msgspec import field
+
+from stallwatch.config.detection import DetectionConfig
+from stallwatch.config.kafka import KafkaConfig
+from stallwatch.config.metrics import MetricsConfig
+from stallwatch.config.otel import OtelConfig
+from stallwatch.config.section import Section
+from stallwatch.config.server import ServerConfig
+from stallwatch.config.store import StoreConfig
+
+
+class Config(Section, frozen=True):
+    """All settings. Every one has a default."""
+
+    detection: DetectionConfig = field(default_factory=DetectionConfig)
+    kafka: KafkaConfig = field(default_factory=KafkaConfig)
+    store: StoreConfig = field(default_factory=StoreConfig)
+    server: ServerConfig = field(default_factory=ServerConfig)
+    metrics: MetricsConfig = field(default_factory=MetricsConfig)
+    otel: OtelConfig = field(default_factory=OtelConfig)

@@ -1,0 +1,95 @@
+"""How long each task type normally runs, and when a session is far beyond that."""
+
+import statistics
+from bisect import bisect_left, bisect_right, insort
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+from typing import Protocol
+
+from stallwatch.events import UNKNOWN, Baseline, SessionSummary, Spread
+
+LENGTHS = ("turns", "tool_calls", "seconds")
+
+# Three times a tiny median is ordinary variation: 0 tool calls, or a few seconds of one slow model reply.
+_SMALLEST_MEDIAN = {"turns": 1.0, "tool_calls": 2.0, "seconds": 60.0}
+
+# The median has settled long before this many sessions, and it bounds memory and time.
+_MAX_SAMPLE = 2000
+
+
+class Baselines(Protocol):
+    def at(self, task_type: str, ts: float) -> Baseline | None:
+        """The baseline that applies to an event of this time."""
+
+
+class LiveBaselines:
+    """The latest baselines from the store."""
+
+    def __init__(self, baselines: Iterable[Baseline] = ()) -> None:
+        self._by_task_type = {baseline.task_type: baseline for baseline in baselines}
+
+    def update(self, baseline: Baseline) -> None:
+        self._by_task_type[baseline.task_type] = baseline
+
+    def remove(self, task_type: str) -> None:
+        self._by_task_type.pop(task_type, None)
+
+    def at(self, task_type: str, ts: float) -> Baseline | None:
+        return self._by_task_type.get(task_type)
+
+
+class BaselineHistory:
+    """Baselines for old data: at each moment, from the sessions that had completed by then."""
+
+    def __init__(self, window_days: float) -> None:
+        self._window_seconds = window_days * 86400
+        self._completed: dict[str, list[tuple[float, ...]]] = defaultdict(list)
+        self._latest: dict[str, tuple[int, int, Baseline]] = {}
+
+    def add(self, session: SessionSummary) -> None:
+        """Take note of a session that has ended. Call once for each."""
+        if feeds_baseline(session):
+            lengths = (getattr(session.usage, name) for name in LENGTHS)
+            insort(self._completed[session.task_type], (session.last_event_at, *lengths))
+            self._latest.pop(session.task_type, None)
+
+    def sessions(self, task_type: str) -> int:
+        return len(self._completed.get(task_type, ()))
+
+    def at(self, task_type: str, ts: float) -> Baseline | None:
+        completed = self._completed.get(task_type)
+        if not completed:
+            return None
+        end = bisect_right(completed, ts, key=itemgetter(0))
+        start = max(bisect_left(completed, ts - self._window_seconds, key=itemgetter(0)), end - _MAX_SAMPLE)
+        if start == end:
+            return None
+        latest = self._latest.get(task_type)
+        if latest is None or latest[:2] != (start, end):
+            _, turns, tool_calls, seconds = zip(*completed[start:end], strict=True)
+            baseline = Baseline(
+                task_type=task_type,
+                sessions=end - start,
+                turns=_spread(turns),
+                tool_calls=_spread(tool_calls),
+                seconds=_spread(seconds),
+            )
+            latest = self._latest[task_type] = (start, end, baseline)
+        return latest[2]
+
+
+def feeds_baseline(session: SessionSummary) -> bool:
+    """Stuck sessions would raise the bar that should catch them; `unknown` mixes unrelated tasks."""
+    return session.outcome == "completed" and not session.stuck and session.task_type != UNKNOWN
+
+
+def alert_line(baseline: Baseline, length: str, multiple: float) -> float:
+    """The value of `length` above which an open session is an anomaly."""
+    spread: Spread = getattr(baseline, length)
+    return multiple * max(spread.median, _SMALLEST_MEDIAN[length])
+
+
+def _spread(values: Sequence[float]) -> Spread:
+    ordered = sorted(values)
+    return Spread(statistics.median(ordered), ordered[min(len(ordered) * 9 // 10, len(ordered) - 1)])

@@ -1,0 +1,44 @@
+"""Budgets: whether one is overspent, and how a resume adds to it."""
+
+from typing import Any, NamedTuple
+
+from stallwatch.detect.state import SessionState
+from stallwatch.events import Budget
+from stallwatch.events.times import format_duration
+
+# Costs are sums of floats: forty times 0.05 must not be over 2.
+_ROUNDING = 1e-9
+
+
+class Overspend(NamedTuple):
+    name: str
+    used: float
+    limit: float
+
+    def describe(self) -> str:
+        return f"{format_amount(self.name, self.used)} against a budget of {format_amount(self.name, self.limit)}"
+
+
+def find_overspend(state: SessionState, budget: Budget, silent_seconds: float = 0.0) -> Overspend | None:
+    for name in Budget.__struct_fields__:
+        if (limit := getattr(budget, name)) is not None:
+            used = getattr(state, name) + (silent_seconds if name == "seconds" else 0)
+            if used > limit + _ROUNDING:
+                return Overspend(name, round(used, 6), limit)
+    return None
+
+
+def extend_budget(budget: Budget, extra: Budget) -> Budget:
+    """Raise the limits that `budget` has. A limit that it lacks is endless already."""
+    more = extra.limits()
+    limits: dict[str, Any] = {name: limit + more.get(name, 0) for name, limit in budget.limits().items()}
+    return Budget(**limits)
+
+
+def format_amount(name: str, amount: float) -> str:
+    """An amount of one of a budget's kinds, in words."""
+    if name == "cost_usd":
+        return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.3g}"
+    if name == "seconds":
+        return format_duration(amount)
+    return f"{amount:,.1f}".removesuffix(".0") + f" {name.replace('_', ' ')}"

@@ -1,0 +1,172 @@
+"""The detection core: a session's state and one event in, alerts out. No I/O, no clock, no randomness."""
+
+from typing import Any
+
+from stallwatch.config.detection import DetectionConfig, Rules
+from stallwatch.detect import ledger, session_alerts
+from stallwatch.detect.baselines import LENGTHS, Baselines, alert_line
+from stallwatch.detect.budgets import extend_budget, find_overspend
+from stallwatch.detect.limit_texts import framework_limit
+from stallwatch.detect.loops import LoopMemory, LoopWatch, Suspicion
+from stallwatch.detect.seen import mark_seen
+from stallwatch.detect.state import SessionState
+from stallwatch.events import Alert, Budget, Decision, Event, SessionEnd, ToolCall, Turn
+from stallwatch.events.limits import MAX_SEQ
+
+
+class Detector:
+    """Holds the config and baselines. All that changes is in the `SessionState` handed to each call."""
+
+    def __init__(self, config: DetectionConfig | None = None, baselines: Baselines | None = None) -> None:
+        self.config = config or DetectionConfig()
+        self.baselines = baselines
+        self._default_watch = LoopWatch(self.config.rules_for(""))
+        self._watches = {name: LoopWatch(self.config.rules_for(name)) for name in self.config.task_types}
+
+    def rules(self, state: SessionState) -> Rules:
+        return self._watch(state).rules
+
+    def budget(self, state: SessionState) -> Budget | None:
+        """The session's own budget, or else the one configured for its task type."""
+        return state.budget or self.rules(state).budget
+
+    def observe(self, state: SessionState, event: Event, arrived_at: float) -> list[Alert]:
+        """Take one event. A missing `seq` or `ts` is filled in on the event; a copy changes nothing."""
+        previous_seq = state.last_seq
+        if event.seq is None:
+            event.seq = min(previous_seq + 1, MAX_SEQ)
+        if event.ts is None:
+            event.ts = arrived_at
+        seq, ts = event.seq, event.ts
+        if not mark_seen(state.seen, seq):
+            return []
+        watch = self._watch(state)
+        alerts: list[Alert] = []
+        if seq > previous_seq:
+            if ts - state.last_event_at >= watch.rules.silence_seconds:
+                alerts += self._time_out(state, previous_seq)
+            if "timed_out" in state.raised:
+                state.raised.remove("timed_out")
+        state.last_heard_at, state.expired = arrived_at, False
+        ledger.record(state, event, ts, is_latest=seq > previous_seq)
+        if isinstance(event, SessionEnd):
+            alerts += self._judge_end(state, event, seq, ts)
+            state.loops = None
+        elif isinstance(event, Turn | ToolCall) and not state.ended:
+            if state.loops is None:
+                state.loops = LoopMemory()
+            if loop := watch.observe(state.loops, event, seq, ts, state.waste):
+                state.stuck = True
+                alerts.append(session_alerts.stuck_in_loop(state, seq, ts, loop))
+            alerts += self._judge_limit_text(state, _text_of(event), seq, ts)
+            alerts += self._judge_budget(state, seq, ts)
+            alerts += self.judge_length(state, seq, ts)
+        return alerts
+
+    def tick(self, state: SessionState, now: float) -> list[Alert]:
+        """Let time pass without an event. `now` is on the clock that gave `arrived_at`."""
+        if not state.is_open or not state.events:
+            return []
+        silent_seconds = now - state.last_heard_at
+        alerts: list[Alert] = []
+        if state.agents_move and not state.held:
+            alerts += self._judge_budget(state, state.last_seq, state.last_event_at, silent_seconds)
+        if silent_seconds >= self.rules(state).silence_seconds:
+            alerts += self._time_out(state, state.last_seq)
+        if silent_seconds >= self.config.expire_seconds:
+            state.expired, state.loops = True, None
+            state.revision += 1
+        return alerts
+
+    def apply(self, state: SessionState, decision: Decision) -> None:
+        """Take a pause, stop or resume. A resume drops the old evidence. A copy or an older decision does nothing."""
+        if decision.ts <= state.last_decision_at:
+            return
+        state.last_decision_at = decision.ts
+        state.held = decision.action != "resume"
+        state.revision += 1
+        if state.held:
+            return
+        state.loops = None
+        state.resumes += 1
+        state.usage_at_resume = state.usage()
+        state.last_heard_at = max(state.last_heard_at, decision.ts)
+        # The pause was a silence that someone ordered; the agent's next event makes it its move again.
+        state.agents_move = False
+        state.raised.clear()
+        budget = self.budget(state)
+        if budget and decision.extra_budget:
+            budget = state.budget = extend_budget(budget, decision.extra_budget)
+        if budget and find_overspend(state, budget):
+            state.raised.append("budget_exhausted")
+
+    def suspicion(self, state: SessionState, agent: str | None = None) -> Suspicion | None:
+        """The loop that the agent's latest step belongs to, once it is worth a nudge. None after a change of course."""
+        return self._watch(state).suspicion(state.loops, agent) if state.loops else None
+
+    def futile_retry(self, state: SessionState, tool: str, args: Any, agent: str | None = None) -> Suspicion | None:
+        """The loop that this call, not yet made, would continue. Changes nothing."""
+        return self._watch(state).futile_retry(state.loops, agent, tool, args) if state.loops else None
+
+    def judge_length(self, state: SessionState, seq: int, ts: float) -> list[Alert]:
+        """Compare the session with its task type's baseline. After a resume it is measured from there."""
+        if self.baselines is None or "turn_count_anomaly" in state.raised:
+            return []
+        baseline = self.baselines.at(state.task_type, ts)
+        if baseline is None or baseline.sessions < self.config.baseline_min_sessions:
+            return []
+        multiple = self.rules(state).turn_multiple
+        for length in LENGTHS:
+            value = getattr(state, length)
+            line = alert_line(baseline, length, multiple) + getattr(state.usage_at_resume, length, 0)
+            if value > line:
+                state.raised.append("turn_count_anomaly")
+                return [session_alerts.turn_count_anomaly(state, seq, ts, length, value, baseline, line)]
+        return []
+
+    def _watch(self, state: SessionState) -> LoopWatch:
+        return self._watches.get(state.task_type, self._default_watch)
+
+    def _time_out(self, state: SessionState, seq: int) -> list[Alert]:
+        if state.ended or state.held or not state.agents_move or "timed_out" in state.raised:
+            return []
+        state.raised.append("timed_out")
+        state.revision += 1
+        return [session_alerts.timed_out(state, seq, self.rules(state).silence_seconds)]
+
+    def _judge_budget(self, state: SessionState, seq: int, ts: float, silent_seconds: float = 0.0) -> list[Alert]:
+        budget = self.budget(state)
+        if budget is None or not (over := find_overspend(state, budget, silent_seconds)):
+            return []
+        if silent_seconds and over.name == "seconds":
+            ts = state.started_at + over.limit
+        summary = f"Spent {over.describe()} without completing."
+        return _exhaust(state, seq, ts, summary, reason="budget", budget=over.name, used=over.used, limit=over.limit)
+
+    def _judge_limit_text(self, state: SessionState, text: str, seq: int, ts: float) -> list[Alert]:
+        if not text or not (message := framework_limit(text)):
+            return []
+        summary = f"Hit its framework's own limit: {message}"
+        return _exhaust(state, seq, ts, summary, reason="framework_limit", message=message)
+
+    def _judge_end(self, state: SessionState, end: SessionEnd, seq: int, ts: float) -> list[Alert]:
+        if end.outcome == "budget_exhausted":
+            summary = f"Ran out of budget after {state.turns} turns without completing."
+            return _exhaust(state, seq, ts, summary, reason="outcome")
+        alerts = self._judge_limit_text(state, end.summary or "", seq, ts)
+        return alerts if end.outcome == "completed" else alerts + self._judge_budget(state, seq, ts)
+
+
+def _exhaust(state: SessionState, seq: int, ts: float, summary: str, **evidence: Any) -> list[Alert]:
+    if "budget_exhausted" in state.raised:
+        return []
+    state.raised.append("budget_exhausted")
+    state.budget_exhausted = True
+    state.revision += 1
+    return [session_alerts.budget_exhausted(state, seq, ts, summary, **evidence)]
+
+
+def _text_of(event: Turn | ToolCall) -> str:
+    if isinstance(event, Turn):
+        return (event.text or "") if event.role == "assistant" else ""
+    return event.result if isinstance(event.result, str) else ""

@@ -1,0 +1,76 @@
+"""The wording, ids and evidence of the alerts about one session."""
+
+from typing import Any
+
+import msgspec
+
+from stallwatch.detect.budgets import format_amount
+from stallwatch.detect.ledger import partial_result
+from stallwatch.detect.loops import Suspicion
+from stallwatch.detect.state import SessionState
+from stallwatch.events import Action, Alert, AlertKind, Baseline, Severity, stable_id
+from stallwatch.events.times import format_duration, to_datetime
+
+_DEFAULTS: dict[AlertKind, tuple[Severity, Action]] = {
+    "stuck_in_loop": ("P1", "pause"),
+    "budget_exhausted": ("P2", "stop"),
+    "turn_count_anomaly": ("P2", "pause"),
+    "timed_out": ("P2", "notify"),
+}
+
+
+def stuck_in_loop(state: SessionState, seq: int, ts: float, loop: Suspicion) -> Alert:
+    evidence = msgspec.to_builtins(loop)
+    del evidence["summary"], evidence["paged"]
+    return _alert(state, "stuck_in_loop", seq, seq, ts, loop.summary, evidence)
+
+
+def budget_exhausted(state: SessionState, seq: int, ts: float, summary: str, **evidence: Any) -> Alert:
+    return _alert(state, "budget_exhausted", state.resumes, seq, ts, summary, evidence | _progress(state))
+
+
+def turn_count_anomaly(
+    state: SessionState, seq: int, ts: float, length: str, value: float, baseline: Baseline, line: float
+) -> Alert:
+    median = getattr(baseline, length).median
+    summary = (
+        f"Still open after {format_amount(length, value)}; completed {state.task_type} sessions "
+        f"take a median of {format_amount(length, median)}."
+    )
+    evidence = {
+        "measure": length,
+        "value": round(value, 3),
+        "median": median,
+        "alert_line": line,
+        "baseline_sessions": baseline.sessions,
+    }
+    return _alert(state, "turn_count_anomaly", state.resumes, seq, ts, summary, evidence | _progress(state))
+
+
+def timed_out(state: SessionState, seq: int, limit_seconds: float) -> Alert:
+    summary = f"Silent for {format_duration(limit_seconds)} while it is the agent's move."
+    evidence = {"silent_seconds": limit_seconds, **_progress(state)}
+    return _alert(state, "timed_out", seq, seq, state.last_event_at + limit_seconds, summary, evidence)
+
+
+def _progress(state: SessionState) -> dict[str, Any]:
+    return {"partial_result": partial_result(state), "usage": msgspec.structs.asdict(state.usage())}
+
+
+def _alert(
+    state: SessionState, kind: AlertKind, episode: int, seq: int, ts: float, summary: str, evidence: dict[str, Any]
+) -> Alert:
+    severity, action = _DEFAULTS[kind]
+    return Alert(
+        alert_id=stable_id(state.session_id, kind, episode),
+        severity=severity,
+        kind=kind,
+        session_id=state.session_id,
+        task_type=state.task_type,
+        seq=seq,
+        ts=to_datetime(ts),
+        summary=summary,
+        evidence=evidence,
+        action=action,
+        labels=state.labels,
+    )

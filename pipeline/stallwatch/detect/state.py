@@ -1,0 +1,123 @@
+"""All that detection remembers of one session: small, bounded, versioned and serialisable."""
+
+import msgspec
+from msgspec import field
+
+from stallwatch.detect.loops import LoopMemory
+from stallwatch.errors import InputError, NewerDataError
+from stallwatch.events import UNKNOWN, Budget, Outcome, SessionSummary, Usage, Waste
+
+STATE_VERSION = 1
+
+
+class SessionState(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A field may be added with a default. Any other change needs a new `STATE_VERSION` and a migration."""
+
+    session_id: str
+    revision: int = 0
+    task_type: str = UNKNOWN
+    labels: dict[str, str] = field(default_factory=dict)
+    budget: Budget | None = None
+    seen: list[int] = field(default_factory=list)
+
+    # Event time, which is the agent's clock.
+    started_at: float = 0.0
+    last_event_at: float = 0.0
+    # The host's clock. Silence is measured on it, since an agent's clock can be years off.
+    last_heard_at: float = 0.0
+
+    events: int = 0
+    assistant_turns: int = 0
+    tool_calls: int = 0
+    retries: int = 0
+    tokens: int = 0
+    cost_usd: float = 0.0
+    calls_by_tool: dict[str, int] = field(default_factory=dict)
+    last_failed_tool: str | None = None
+    latest_text: str = ""
+    latest_result: str = ""
+    agents_move: bool = False
+
+    # Paused or stopped by a decision, so that its silence is expected.
+    held: bool = False
+    last_decision_at: float = 0.0
+    # A resume starts a new round, in which each P2 can be raised again.
+    resumes: int = 0
+    usage_at_resume: Usage | None = None
+    raised: list[str] = field(default_factory=list)
+
+    ended: bool = False
+    expired: bool = False
+    outcome: Outcome | None = None
+    result: str | None = None
+    stuck: bool = False
+    budget_exhausted: bool = False
+    waste: Waste = field(default_factory=Waste)
+    loops: LoopMemory | None = None
+
+    @property
+    def last_seq(self) -> int:
+        """The highest `seq` so far, or -1."""
+        return self.seen[-1] - 1 if self.seen else -1
+
+    @property
+    def turns(self) -> int:
+        return self.assistant_turns or self.tool_calls
+
+    @property
+    def seconds(self) -> float:
+        return self.last_event_at - self.started_at
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.ended or self.expired)
+
+    def usage(self) -> Usage:
+        return Usage(
+            turns=self.turns,
+            tool_calls=self.tool_calls,
+            retries=self.retries,
+            seconds=round(self.seconds, 3),
+            tokens=self.tokens,
+            cost_usd=round(self.cost_usd, 9),
+        )
+
+    def summary(self) -> SessionSummary:
+        return SessionSummary(
+            session_id=self.session_id,
+            revision=self.revision,
+            task_type=self.task_type,
+            labels=self.labels,
+            budget=self.budget,
+            started_at=self.started_at,
+            last_event_at=self.last_event_at,
+            events=self.events,
+            usage=self.usage(),
+            calls_by_tool=dict(self.calls_by_tool),
+            ended=self.ended,
+            expired=self.expired,
+            outcome=self.outcome,
+            result=self.result,
+            stuck=self.stuck,
+            looping=self.loops is not None and self.loops.is_looping,
+            budget_exhausted=self.budget_exhausted,
+            waste=msgspec.structs.replace(self.waste),
+        )
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(SessionState).decode
+
+
+def encode_state(state: SessionState) -> bytes:
+    """One byte of version, then MessagePack."""
+    return bytes([STATE_VERSION]) + _encode(state)
+
+
+def decode_state(data: bytes) -> SessionState:
+    if data and data[0] > STATE_VERSION:
+        raise NewerDataError("a session's stored state", data[0], STATE_VERSION)
+    try:
+        return _decode(memoryview(data)[1:])
+    except msgspec.DecodeError as error:
+        raise InputError(f"a session's stored state is damaged: {error}") from None

@@ -1,0 +1,27 @@
+"""Errors that a user can act on. Commands print them as one line and exit 2."""
+
+
+class StallwatchError(Exception):
+    """Base of every error whose message is meant for a person."""
+
+
+class InputError(StallwatchError):
+    """An event, file or request cannot be read. The message names the place and the reason."""
+
+
+class ConfigError(StallwatchError):
+    """A setting is unknown or has a wrong value."""
+
+
+class UnreachableError(StallwatchError):
+    """A broker, store or server does not answer. The message names its address."""
+
+
+class NewerDataError(StallwatchError):
+    """Stored data was written by a newer stallwatch. It is left untouched."""
+
+    def __init__(self, what: str, found: int, supported: int) -> None:
+        super().__init__(
+            f"{what} has format version {found}, but this stallwatch reads up to {supported}; "
+            "upgrade stallwatch (nothing was changed)"
+        )

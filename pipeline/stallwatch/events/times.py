@@ -1,0 +1,59 @@
+"""Times are epoch seconds inside stallwatch. This module converts at the edges."""
+
+import re
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+from stallwatch.events.limits import MAX_EPOCH_SECONDS
+
+_ZONE_WORD = re.compile(r"\s*(?:UTC|GMT|Z)$", re.IGNORECASE)
+_SPACED_OFFSET = re.compile(r"\s+(?=[+-]\d\d:?\d\d$)")
+_SLASHED_DATE = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
+_NAMED_MONTH = re.compile(r"\d\s+[A-Za-z]{3,9}\s+\d{4}")
+
+# As seconds this is the year 5138 and as milliseconds 1973, so the unit is never in doubt.
+_TOO_LARGE_FOR_SECONDS = 1e11
+
+
+def epoch_seconds(value: float | str | datetime) -> float:
+    """Read RFC 3339 and its common relatives, or an epoch count in s, ms, µs or ns. No zone means UTC."""
+    if isinstance(value, str):
+        value = _parse(value.strip())
+    if isinstance(value, datetime):
+        seconds = (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
+    else:
+        seconds = float(value)
+        for _ in ("ms", "µs", "ns"):
+            if seconds >= _TOO_LARGE_FOR_SECONDS:
+                seconds /= 1000
+    if not 0 <= seconds <= MAX_EPOCH_SECONDS:
+        raise ValueError(f"the time {value} is not between the years 1970 and 2299")
+    return seconds
+
+
+def to_datetime(seconds: float) -> datetime:
+    return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.1f} h"
+
+
+def _parse(text: str) -> float | datetime:
+    try:
+        return float(text)
+    except ValueError:
+        pass
+    try:
+        if _NAMED_MONTH.search(text):
+            return parsedate_to_datetime(text)
+        iso = _SLASHED_DATE.sub(r"\1-\2-\3", _SPACED_OFFSET.sub("", _ZONE_WORD.sub("", text)))
+        return datetime.fromisoformat(iso.upper())
+    except ValueError:
+        raise ValueError(
+            f"{text[:60]!r} is not an unambiguous time; write it like 2026-11-20T14:05:00Z or as epoch seconds"
+        ) from None
