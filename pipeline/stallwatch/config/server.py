@@ -1,12 +1,42 @@
 """The `[server]` section."""
 
-from stallwatch.config.section import Section
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from stallwatch.config.section import Positive, Section
+from stallwatch.errors import ConfigError, InputError
+from stallwatch.textfiles import read_text
+
+TokenKind = Literal["ingest", "operator"]
 
 
 class ServerConfig(Section, frozen=True):
-    """Where `serve` listens and who may call it."""
+    """Where `serve` listens, who may call it, and how often it does its rounds."""
 
     host: str = "127.0.0.1"
-    port: int = 8765
+    # 0 takes any free port.
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8765
     # How people reach this server, for links in messages.
-    public_url: str | None = None
+    public_url: Annotated[str, Meta(pattern=r"^https?://[^/\s]+")] | None = None
+    # Other names that browsers use for this server.
+    allowed_hosts: tuple[str, ...] = ()
+    ingest_token_file: str | None = None
+    operator_token_file: str | None = None
+    # How often baselines are refreshed and the metric and weekly rules are evaluated.
+    evaluate_seconds: Positive = 60.0
+
+    def tokens(self, kind: TokenKind) -> list[str]:
+        """From the environment and the token file. Several, split by commas or lines, allow rotation."""
+        text = os.environ.get(f"STALLWATCH_{kind.upper()}_TOKEN", "")
+        if file := self.ingest_token_file if kind == "ingest" else self.operator_token_file:
+            try:
+                saved = read_text(Path(file))
+            except InputError as error:
+                raise ConfigError(f"`server.{kind}_token_file`: {error}") from None
+            if not saved.strip():
+                raise ConfigError(f"`server.{kind}_token_file`: {file} is empty")
+            text += f" {saved}"
+        return text.replace(",", " ").split()

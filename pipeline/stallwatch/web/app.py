@@ -1,0 +1,21 @@
+"""Builds the application."""
+
+import time
+from collections.abc import Callable
+
+from aiohttp import web
+
+from stallwatch.config import Config
+from stallwatch.web.access import guard_routes
+from stallwatch.web.bodies import limit_bodies
+from stallwatch.web.replies import errors_as_json
+from stallwatch.web.services import CLOCK, CONFIG
+
+
+def base_app(config: Config, clock: Callable[[], float] = time.time) -> web.Application:
+    """Access checks, limits and error replies, without services or routes."""
+    app = web.Application(middlewares=[errors_as_json])
+    app[CONFIG], app[CLOCK] = config, clock
+    guard_routes(app, config.server)
+    limit_bodies(app)
+    return app
