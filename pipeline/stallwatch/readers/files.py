@@ -1,0 +1,178 @@
+"""Reads files as events, in one pass and in bounded memory."""
+
+import heapq
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
+from itertools import tee
+from operator import itemgetter
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from stallwatch.config import Config
+from stallwatch.errors import InputError, StallwatchError
+from stallwatch.events import DeadLetter, Event
+from stallwatch.events.text import clip_text, excerpt
+from stallwatch.events.values import as_text, without_surrogates
+from stallwatch.readers.chunks import CutOffError, utf8_chunks
+from stallwatch.readers.formats import reader_named
+from stallwatch.readers.numbering import Numbering
+from stallwatch.readers.paths import STDIN, group_files
+from stallwatch.readers.reader import Reader, Source
+from stallwatch.readers.recognise import Recognised, UnknownFormatError, recognise
+from stallwatch.readers.report import ReadReport, Skipped
+from stallwatch.readers.splitter import Splitter
+
+# What a reader runs into when a record has the right marks but another shape inside.
+_WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
+_EXCERPT_CHARS = 4096
+
+
+def read_files(
+    files: Iterable[Path],
+    report: ReadReport,
+    *,
+    format: str | None = None,  # noqa: A002 (named after the flag)
+    config: Config | None = None,
+) -> Iterator[Event]:
+    """Stream the events of these files, each with a `seq`. Whatever cannot be read goes to `report`."""
+    forced = reader_named(format) if format else None
+    numbering = Numbering()
+    for group in group_files(files):
+        by_format: dict[type[Reader], list[Part]] = {}
+        for path in group:
+            if found := _open(path, forced, report):
+                by_format.setdefault(found[0], []).append(found[1])
+        for reader, parts in by_format.items():
+            reading = Reading(reader, parts[0].path, report, config or Config(), numbering)
+            yield from reading.read_to_end(parts)
+
+
+class Part(NamedTuple):
+    """A file's content, or the new lines of a growing file."""
+
+    path: Path
+    chunks: Iterable[bytes]
+    first_order: float = 0.0
+    first_line: int = 1
+
+
+class Reading:
+    """One reader at work on the files of one group. It keeps a record's faults from spreading to the rest."""
+
+    def __init__(
+        self, reader: type[Reader], path: Path, report: ReadReport, config: Config, numbering: Numbering
+    ) -> None:
+        self._report = report
+        self._number = numbering.number
+        self._source = Source(path, config, lambda message: report.warn(f"{shown(self._source.path)}: {message}"))
+        self.reader = reader(self._source)
+
+    def read_to_end(self, parts: list[Part]) -> Iterator[Event]:
+        rejected_before, failed_before = self._report.dead_letter_count, len(self._report.failed)
+        events = self._all_events(parts)
+        if first := next(events, None):
+            self._report.files_by_format[self.reader.name] += len(parts)
+            yield first
+            yield from events
+        elif len(self._report.failed) == failed_before:
+            rejected = self._report.dead_letter_count - rejected_before
+            reason = "no record could be read" if rejected else "it holds no turns or tool calls"
+            self._report.skipped.extend(
+                Skipped(shown(part.path), f"read as {self.reader.name}, {reason}") for part in parts
+            )
+
+    def read(self, parts: list[Part]) -> Iterator[Event]:
+        read, number, source = self.reader.read, self._number, self._source
+        records = self._records(parts[0]) if len(parts) == 1 else self._interleaved(parts)
+        try:
+            for record, source.path, splitter in records:
+                source.array = splitter.arrays_opened
+                try:
+                    for event in read(record):
+                        yield number(event)
+                except (InputError, *_WRONG_SHAPE) as error:
+                    self._reject(f"{shown(source.path)}:{splitter.line}", self._reason(error), _excerpt_of(record))
+        except StallwatchError as error:
+            self._report.failed.append(Skipped(shown(source.path), str(error)))
+
+    def drain(self, *, at_end: bool) -> Iterator[Event]:
+        try:
+            yield from map(self._number, self.reader.finish() if at_end else self.reader.flush())
+        except (StallwatchError, *_WRONG_SHAPE) as error:
+            self._report.failed.append(Skipped(shown(self._source.path), self._reason(error)))
+
+    def _all_events(self, parts: list[Part]) -> Iterator[Event]:
+        yield from self.read(parts)
+        yield from self.drain(at_end=True)
+
+    def _records(self, part: Part) -> Iterator[tuple[Any, Path, Splitter[Any]]]:
+        path = part.path
+
+        def reject(reason: str, data: bytes) -> None:
+            self._reject(f"{shown(path)}:{splitter.line}", reason, data.decode(errors="replace"))
+
+        splitter = Splitter(part.chunks, self.reader.decode, reject, part.first_line)
+        try:
+            for record in splitter:
+                yield record, path, splitter
+        except CutOffError as error:
+            self._report.warn(f"{shown(path)}: {error}")
+        except InputError as error:
+            self._report.failed.append(Skipped(shown(path), str(error)))
+
+    def _interleaved(self, parts: list[Part]) -> Iterator[tuple[Any, Path, Splitter[Any]]]:
+        def keyed(part: Part) -> Iterator[tuple[float, Any]]:
+            # This marker keeps the file closed until its turn comes: a session can have thousands.
+            yield part.first_order, None
+            for item in self._records(part):
+                yield self.reader.order(item[0]), item
+
+        return filter(None, map(itemgetter(1), heapq.merge(*map(keyed, parts), key=itemgetter(0))))
+
+    def _reason(self, error: Exception) -> str:
+        if isinstance(error, StallwatchError):
+            return str(error)
+        return f"not laid out as the format {self.reader.name} is ({type(error).__name__}: {excerpt(str(error))})"
+
+    def _reject(self, place: str, reason: str, record: str) -> None:
+        self._report.reject(DeadLetter(place=place, reason=reason, record=record))
+
+
+def shown(path: Path) -> str:
+    return "(standard input)" if path == STDIN else str(without_surrogates(str(path)))
+
+
+def _open(path: Path, forced: type[Reader] | None, report: ReadReport) -> tuple[type[Reader], Part] | None:
+    chunks = _file_chunks(path, report)
+    # A file is opened again for the reading; a pipe cannot be, so its head is kept.
+    is_file = path != STDIN and os.path.isfile(path)  # noqa: PTH113 (never raises)
+    try:
+        if forced:
+            found = Recognised(forced, 0.0)
+        else:
+            head, chunks = (_file_chunks(path, ReadReport()), chunks) if is_file else tee(chunks)
+            found = recognise(head)
+    except InputError as error:
+        is_unknown = isinstance(error, UnknownFormatError)
+        (report.skipped if is_unknown else report.failed).append(Skipped(shown(path), str(error)))
+        report.count_bytes(path.stat().st_size if is_file else 0)
+        return None
+    return found.reader, Part(path, chunks, found.first_order)
+
+
+def _file_chunks(path: Path, report: ReadReport) -> Iterator[bytes]:
+    try:
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as stream:
+            yield from utf8_chunks(cast(io.BufferedIOBase, stream), report.count_bytes)
+    except OSError as error:
+        raise InputError(error.strerror or str(error)) from None
+
+
+def _excerpt_of(record: Any) -> str:
+    try:
+        return clip_text(as_text(record), _EXCERPT_CHARS)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return ""
