@@ -1,7 +1,44 @@
 """The `[metrics]` section."""
 
-from stallwatch.config.section import Section
+from datetime import UTC, tzinfo
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta
+
+from stallwatch.config.detection import Multiple
+from stallwatch.config.section import Positive, PositiveInt, Section
+
+Percent = Annotated[float, Meta(ge=0, le=100)]
 
 
 class MetricsConfig(Section, frozen=True):
     """The fleet metrics' alert rules and the weekly report."""
+
+    evaluate_seconds: Positive = 60.0
+    # The rules look at the sessions that started this far back.
+    window_hours: Annotated[float, Meta(gt=0, le=24 * 366)] = 24.0
+    min_sessions: PositiveInt = 20
+    # Stuck sessions are rare, and a few that reached nobody already mean that paging is broken.
+    min_stuck_sessions: PositiveInt = 5
+    avg_turns_multiple: Multiple = 2.0
+    trigger_rate_percent: Percent = 8.0
+    exhaustion_rate_percent: Percent = 10.0
+    escalation_rate_percent: Percent = 90.0
+    # Labels whose values are each judged alone, as task types are.
+    rule_labels: tuple[str, ...] = ()
+
+    # Where a week begins and ends.
+    timezone: str = "UTC"
+    regression_percent: Positive = 50.0
+    regression_min_sessions: PositiveInt = 20
+
+    def __post_init__(self) -> None:
+        try:
+            self.zone()
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"`timezone` must be a name such as Europe/Paris, not {self.timezone!r}") from None
+
+    def zone(self) -> tzinfo:
+        # UTC must work on a slim image that has no time zone files.
+        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)

@@ -1,0 +1,103 @@
+"""The four metrics. A session belongs to the window in which it started."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from stallwatch.store import Filter, Store
+
+AVG_TURNS = "avg_turns_to_completion_by_task_type"
+
+_COUNTS = """
+    count() AS sessions,
+    countIf(ended) AS ended_sessions,
+    countIf(outcome = 'completed') AS completed,
+    sumIf(turns, outcome = 'completed') AS completed_turns,
+    countIf(stuck) AS stuck_sessions,
+    countIf(escalated) AS escalated_sessions,
+    countIf(ended AND budget_exhausted AND outcome != 'completed') AS exhausted
+"""
+
+
+class Tally(msgspec.Struct, frozen=True):
+    """The counts behind the metrics, for one task type or for several."""
+
+    sessions: int = 0
+    ended_sessions: int = 0
+    completed: int = 0
+    completed_turns: int = 0
+    stuck_sessions: int = 0
+    escalated_sessions: int = 0
+    exhausted: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Tally"]) -> "Tally":
+        return cls(*map(sum, zip(*map(msgspec.structs.astuple, parts), strict=True)))
+
+    @property
+    def avg_turns(self) -> float | None:
+        return self.completed_turns / self.completed if self.completed else None
+
+
+class Metrics(msgspec.Struct, frozen=True, kw_only=True):
+    """The object that `metrics --json` prints. A rate with nothing to divide by is None."""
+
+    sessions: int
+    avg_turns_to_completion_by_task_type: dict[str, float]
+    loop_detection_trigger_rate_percent: float | None
+    budget_exhaustion_without_completion_rate_percent: float | None
+    escalation_to_human_rate_from_stuck_sessions_percent: float | None
+
+    @classmethod
+    def of(cls, by_task_type: Mapping[str, Tally]) -> "Metrics":
+        total = Tally.total(by_task_type.values())
+        averages = {name: tally.avg_turns for name, tally in sorted(by_task_type.items())}
+        return cls(
+            sessions=total.sessions,
+            avg_turns_to_completion_by_task_type={name: avg for name, avg in averages.items() if avg is not None},
+            loop_detection_trigger_rate_percent=percent(total.stuck_sessions, total.sessions),
+            budget_exhaustion_without_completion_rate_percent=percent(total.exhausted, total.ended_sessions),
+            escalation_to_human_rate_from_stuck_sessions_percent=percent(
+                total.escalated_sessions, total.stuck_sessions
+            ),
+        )
+
+
+def metrics(store: Store, where: Filter | None = None) -> Metrics:
+    """The four metrics over the matching sessions, or over all."""
+    return Metrics.of(tallies(store, where or Filter()).get("", {}))
+
+
+def metrics_by(store: Store, where: Filter, by: str) -> dict[str, Metrics]:
+    """The metrics for each task type, or for each value of the label named `by`. Sessions without it are under ""."""
+    groups = tallies(store, where, "task_type" if by == "task_type" else "labels[{label:String}]", {"label": by})
+    return {value: Metrics.of(group) for value, group in sorted(groups.items())}
+
+
+def tallies_over_time(store: Store, where: Filter, bucket_seconds: int) -> dict[int, dict[str, Tally]]:
+    """Counts by task type for each span that has sessions, by its start in epoch seconds, oldest first."""
+    start = f"intDiv(toUnixTimestamp64Milli(started_at), {bucket_seconds * 1000:d}) * {bucket_seconds:d}"
+    return dict(sorted(tallies(store, where, start).items()))
+
+
+def tallies(
+    store: Store, where: Filter, key: str = "''", params: Mapping[str, Any] | None = None
+) -> dict[Any, dict[str, Tally]]:
+    """Counts by `key`, an SQL expression over the `sessions` view, and then by task type, in one pass."""
+    condition, filter_params = where.where()
+    rows = store.query(
+        f"SELECT {key} AS group_key, task_type, {_COUNTS} FROM sessions WHERE {condition} "
+        "GROUP BY group_key, task_type",
+        {**filter_params, **(params or {})},
+    )
+    groups: dict[Any, dict[str, Tally]] = defaultdict(dict)
+    for row in rows:
+        group_key, task_type = row.pop("group_key"), row.pop("task_type")
+        groups[group_key][task_type] = Tally(**row)
+    return dict(groups)
+
+
+def percent(part: int, whole: int) -> float | None:
+    return 100 * part / whole if whole else None

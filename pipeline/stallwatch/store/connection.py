@@ -1,0 +1,144 @@
+"""Clients of clickhouse-connect for either size, and their failures as one line without a password."""
+
+import logging
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from stallwatch.errors import ConfigError, UnreachableError
+from stallwatch.events.text import excerpt
+
+if TYPE_CHECKING:
+    from clickhouse_connect.driver.client import Client
+
+DATABASE = "stallwatch"
+
+_CONNECT_SECONDS = 5
+_REPLY_SECONDS = 120
+_DATABASE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
+_URL_OPTIONS = ("ca_cert", "client_cert", "client_cert_key", "server_host_name", "send_receive_timeout")
+_URL_FORM = "write it like http://user:password@host:8123/database, with special characters percent-encoded"
+_ENGINE_MESSAGE = re.compile(r"DB::\w*Exception: (.*?)(?: \(version |$)", re.DOTALL)
+
+# The driver logs a traceback for each failure that it also raises.
+logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+
+
+class StoreError(UnreachableError):
+    """ClickHouse answered but refused: a full disk, a wrong password or wrong SQL."""
+
+
+class Connection:
+    """Lends each thread a client of its own, so that a slow query holds up no insert."""
+
+    def __init__(self, name: str, database: str, options: dict[str, Any]) -> None:
+        self.name = name
+        self.database = database
+        self._options = options
+        self._idle: list[Client] = []
+        self._lent = 0
+        self._closed = False
+        self._changed = threading.Condition()
+
+    @classmethod
+    def embedded(cls, path: Path) -> "Connection":
+        # The engine reads its path as a URL, where these would start its options.
+        if "?" in str(path.resolve()):
+            raise ConfigError(f"the path of the data folder {path.parent} must not contain a question mark")
+        return cls(f"the store in {path.parent}", DATABASE, {"interface": "chdb", "path": str(path.resolve())})
+
+    @classmethod
+    def server(cls, url: str) -> "Connection":
+        """No message repeats the URL: where it is malformed, any part of it may be the password."""
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            port = parts.port or (8443 if parts.scheme == "https" else 8123)
+        except ValueError:
+            raise ConfigError(f"the ClickHouse URL has a wrong host or port; {_URL_FORM}") from None
+        database = parts.path.strip("/") or DATABASE
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.fragment or "@" in parts.query:
+            raise ConfigError(f"the ClickHouse URL is not an HTTP address; {_URL_FORM}")
+        if not _DATABASE_NAME.fullmatch(database):
+            raise ConfigError(f"the ClickHouse URL's path is not a database name; {_URL_FORM}")
+        extras = dict(parse_qsl(parts.query))
+        if extras.keys() - _URL_OPTIONS:
+            raise ConfigError(f"the ClickHouse URL has an unknown option; the options are {', '.join(_URL_OPTIONS)}")
+        host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+        options = {
+            "interface": parts.scheme,
+            "host": host,
+            "port": port,
+            "username": unquote(parts.username or "default"),
+            "password": unquote(parts.password or ""),
+            "connect_timeout": _CONNECT_SECONDS,
+            "send_receive_timeout": _REPLY_SECONDS,
+            "autogenerate_session_id": False,
+            **extras,
+        }
+        return cls(f"ClickHouse at {parts.scheme}://{host}:{port}", database, options)
+
+    @contextmanager
+    def client(self) -> Iterator["Client"]:
+        """A client on our database."""
+        with self._changed:
+            if self._closed:
+                raise UnreachableError(f"{self.name} is closed")
+            self._lent += 1
+            client = self._idle.pop() if self._idle else None
+        try:
+            with self._plain_errors():
+                client = client or self._connect()
+                yield client
+        finally:
+            with self._changed:
+                self._idle += [client] if client else []
+                self._lent -= 1
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        """Wait for the calls under way, since the folder's lock must outlive the engine."""
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._lent)
+            while self._idle:
+                self._idle.pop().close()
+
+    def _connect(self) -> "Client":
+        import clickhouse_connect  # Slow to load, and not needed by a command that asks `serve`.
+
+        if self._options["interface"] == "chdb":
+            import chdb  # noqa: F401 - so that a missing extra is reported as one
+
+        client: Client = clickhouse_connect.get_client(tz_mode="aware", **self._options)
+        # Set afterwards, because the database may not exist yet.
+        client.database = self.database
+        return client
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        from clickhouse_connect.driver.exceptions import ClickHouseError, StreamFailureError
+        from urllib3.exceptions import HTTPError
+
+        try:
+            yield
+        except (ClickHouseError, StreamFailureError, HTTPError, OSError) as error:
+            if refusal := _ENGINE_MESSAGE.search(str(error)):
+                raise StoreError(f"{self.name} refused: {self._safe(refusal[1])}") from None
+            raise UnreachableError(f"cannot reach {self.name}: {self._safe(_root_cause(error))}") from None
+
+    def _safe(self, message: str) -> str:
+        if password := self._options.get("password"):
+            message = message.replace(password, "***")
+        return excerpt(message, 300)
+
+
+def _root_cause(error: BaseException) -> str:
+    while cause := error.__cause__ or getattr(error, "reason", None):
+        if not isinstance(cause, BaseException):
+            break
+        error = cause
+    return getattr(error, "strerror", None) or str(error)

@@ -1,0 +1,77 @@
+"""Reading whole sessions back, for a rebuild after a crash and for calibration."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from stallwatch.events import Event
+from stallwatch.store.filter import Filter
+from stallwatch.store.records import Received
+
+Query = Callable[[str, Mapping[str, Any]], list[dict[str, Any]]]
+
+# Stored events were tidied and clipped on the way in. Doing that again could change them.
+decode_stored_event: Callable[[str], Event] = msgspec.json.Decoder(Event).decode
+
+# Ids travel as one parameter, and a server takes 128 KiB in a field.
+_IDS_BYTES = 60_000
+_EVENTS_PER_QUERY = 20_000
+
+# Summaries are written within seconds of their events, so only the store's last day of writing can lack them.
+_OPEN_SESSIONS = """
+    WITH recent AS (
+        SELECT session_id FROM event_rows WHERE arrived_at >= (SELECT max(arrived_at) FROM event_rows) - INTERVAL 1 DAY
+    )
+    SELECT session_id FROM session_rows FINAL WHERE NOT ended AND NOT expired
+    UNION DISTINCT
+    SELECT session_id
+    FROM (
+        SELECT session_id, count() AS stored, max(heard_at) AS last_heard_at
+        FROM event_rows FINAL WHERE session_id IN recent GROUP BY session_id
+    ) AS heard
+    LEFT JOIN (SELECT session_id, events FROM session_rows FINAL WHERE session_id IN recent) AS summary
+    USING session_id
+    WHERE stored > events OR last_heard_at >= {heard_since:Float64}
+"""
+
+_PAGE = f"""
+    SELECT session_id, arrival, json, heard_at, replay FROM event_rows FINAL
+    WHERE session_id IN {{ids:Array(String)}} AND session_id >= {{id:String}}
+        AND (session_id, arrival) > ({{id:String}}, {{arrival:UInt64}})
+    ORDER BY session_id, arrival LIMIT {_EVENTS_PER_QUERY}
+"""
+
+
+def open_sessions(query: Query, heard_since: float) -> list[str]:
+    return sorted(row["session_id"] for row in query(_OPEN_SESSIONS, {"heard_since": heard_since}))
+
+
+def matching_sessions(query: Query, where: Filter) -> list[str]:
+    condition, params = where.where()
+    return [row["session_id"] for row in query(f"SELECT session_id FROM sessions WHERE {condition}", params)]
+
+
+def read(query: Query, session_ids: Iterable[str]) -> Iterator[Received]:
+    for ids in in_groups(session_ids):
+        after = {"id": "", "arrival": 0}
+        while True:
+            rows = query(_PAGE, {"ids": ids, **after})
+            for row in rows:
+                yield Received(decode_stored_event(row["json"]), row["heard_at"], row["replay"] or None)
+            if len(rows) < _EVENTS_PER_QUERY:
+                break
+            after = {"id": rows[-1]["session_id"], "arrival": rows[-1]["arrival"]}
+
+
+def in_groups(session_ids: Iterable[str]) -> Iterator[list[str]]:
+    group: list[str] = []
+    size = 0
+    for session_id in sorted(set(session_ids)):
+        group.append(session_id)
+        size += len(session_id.encode()) + len("'', ")
+        if size >= _IDS_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -1,0 +1,168 @@
+"""How each record becomes a row. The column types repeat the migrations', which saves a round trip per insert."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from stallwatch.events import Alert, DeadLetter, SessionSummary, encode_event, stable_id
+from stallwatch.events.text import clip_text
+from stallwatch.events.values import without_surrogates
+from stallwatch.store.filter import milliseconds
+from stallwatch.store.records import Escalation, MetricPoint, Received
+
+Record = TypeVar("Record")
+Row = tuple[Any, ...]
+
+_TIME = "DateTime64(3, 'UTC')"
+_NAME = "LowCardinality(String)"
+_LABELS = f"Map({_NAME}, String)"
+_MAX_UINT64 = 2**64 - 1
+
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True)
+class Table(Generic[Record]):
+    """`row` gives a value for each of `columns`. The writer adds `arrival`."""
+
+    name: str
+    columns: dict[str, str]
+    row: Callable[[Record], Row]
+
+
+def _event_row(received: Received) -> Row:
+    event, arrived_at, replay = received
+    if event.seq is None or event.ts is None:
+        raise ValueError("an event needs its `seq` and `ts` before it is stored")
+    return event.session_id, event.seq, round(event.ts * 1000), encode_event(event), arrived_at, replay or ""
+
+
+def _session_row(session: SessionSummary) -> Row:
+    usage, waste = session.usage, session.waste
+    return (
+        session.session_id,
+        session.task_type,
+        session.labels,
+        milliseconds(session.started_at),
+        milliseconds(session.last_event_at),
+        session.events,
+        usage.turns,
+        usage.tool_calls,
+        usage.retries,
+        usage.seconds,
+        min(usage.tokens, _MAX_UINT64),
+        usage.cost_usd,
+        session.calls_by_tool,
+        session.ended,
+        session.expired,
+        session.outcome or "",
+        session.stuck,
+        session.looping,
+        session.budget_exhausted,
+        waste.turns,
+        min(waste.tokens, _MAX_UINT64),
+        waste.cost_usd,
+        getattr(session, "replay", None) or "",
+        _encode(session),
+        _maturity(session),
+    )
+
+
+def _maturity(session: SessionSummary) -> int:
+    """Orders the summaries of one session: by events, then expiry, then revision.
+
+    Revision alone would not do. Time-outs and decisions raise it too, so a session that was rebuilt
+    from its events can end on a lower revision than one stored before the crash.
+    """
+    other_changes = min(max(session.revision - session.events, 0), 2**23 - 1)
+    return session.events << 24 | session.expired << 23 | other_changes
+
+
+def _alert_row(alert: Alert) -> Row:
+    about = alert.session_id or "", alert.task_type or "", alert.labels
+    when = milliseconds(alert.ts.timestamp())
+    return alert.alert_id, alert.severity, alert.kind, *about, when, alert.action, _encode(alert)
+
+
+def _escalation_row(escalation: Escalation) -> Row:
+    return escalation.alert_id, escalation.session_id, escalation.how, escalation.recipient, milliseconds(escalation.ts)
+
+
+def _dead_letter_row(letter: DeadLetter) -> Row:
+    # What could not be read may not be valid Unicode either.
+    texts = [without_surrogates(clip_text(text)) for text in (letter.place, letter.reason, letter.record)]
+    return stable_id(*texts), *texts
+
+
+def _metric_row(point: MetricPoint) -> Row:
+    return point.name, point.task_type, milliseconds(point.ts), point.value, point.sample
+
+
+EVENTS = Table(
+    "event_rows",
+    {"session_id": "String", "seq": "UInt64", "ts": _TIME, "json": "String", "heard_at": "Float64", "replay": _NAME},
+    _event_row,
+)
+SESSIONS = Table(
+    "session_rows",
+    {
+        "session_id": "String",
+        "task_type": _NAME,
+        "labels": _LABELS,
+        "started_at": _TIME,
+        "last_event_at": _TIME,
+        "events": "UInt64",
+        "turns": "UInt64",
+        "tool_calls": "UInt64",
+        "retries": "UInt64",
+        "seconds": "Float64",
+        "tokens": "UInt64",
+        "cost_usd": "Float64",
+        "calls_by_tool": f"Map({_NAME}, UInt64)",
+        "ended": "Bool",
+        "expired": "Bool",
+        "outcome": _NAME,
+        "stuck": "Bool",
+        "looping": "Bool",
+        "budget_exhausted": "Bool",
+        "wasted_turns": "UInt64",
+        "wasted_tokens": "UInt64",
+        "wasted_cost_usd": "Float64",
+        "replay": _NAME,
+        "json": "String",
+        "maturity": "UInt64",
+    },
+    _session_row,
+)
+ALERTS = Table(
+    "alert_rows",
+    {
+        "alert_id": "String",
+        "severity": _NAME,
+        "kind": _NAME,
+        "session_id": "String",
+        "task_type": _NAME,
+        "labels": _LABELS,
+        "ts": _TIME,
+        "action": _NAME,
+        "json": "String",
+    },
+    _alert_row,
+)
+ESCALATIONS = Table(
+    "escalation_rows",
+    {"alert_id": "String", "session_id": "String", "how": _NAME, "recipient": "String", "ts": _TIME},
+    _escalation_row,
+)
+DEAD_LETTERS = Table(
+    "dead_letter_rows",
+    {"letter_id": "String", "place": "String", "reason": "String", "record": "String"},
+    _dead_letter_row,
+)
+METRIC_HISTORY = Table(
+    "metric_rows",
+    {"name": _NAME, "task_type": _NAME, "ts": _TIME, "value": "Nullable(Float64)", "sample": "UInt64"},
+    _metric_row,
+)
