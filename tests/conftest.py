@@ -8,7 +8,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.store"]
+pytest_plugins = ["tests.support.kafka", "tests.support.store"]
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,75 @@
+"""What `serve` sends to Kafka. Each call returns once the broker has everything, or raises `UnreachableError`."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Self
+
+from aiokafka.errors import KafkaError
+
+from stallwatch.config.kafka import KafkaConfig
+from stallwatch.events import Baseline, DeadLetter, Decision, Event
+from stallwatch.stream.connection import unreachable
+from stallwatch.stream.records import DECISION, Outgoing, event_record, json_record
+from stallwatch.stream.sender import Sender
+from stallwatch.stream.topics import Topics, ensure_topics, read_topic
+
+_CLOSE_SECONDS = 5
+
+
+class Publisher:
+    """Use as `async with Publisher(config)`, which also creates the topics. A call that failed may still arrive."""
+
+    def __init__(self, config: KafkaConfig) -> None:
+        self._config = config
+        self._topics = Topics(config)
+        self._baselines: dict[bytes, bytes | None] | None = None
+
+    async def __aenter__(self) -> Self:
+        await asyncio.to_thread(ensure_topics, self._config)
+        self._sender = Sender(self._config)
+        try:
+            await self._sender.start()
+        except KafkaError as error:
+            await self._sender.stop()
+            raise unreachable(self._config, error) from error
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._sender.stop(), _CLOSE_SECONDS)
+
+    async def publish_events(self, events: Iterable[Event], *, notify: bool = True) -> None:
+        """With `notify` false, the alerts of these sessions are stored but page nobody."""
+        await self._deliver([event_record(self._topics.events, event, notify=notify) for event in events])
+
+    async def publish_dead_letters(self, letters: Iterable[DeadLetter]) -> None:
+        await self._deliver([json_record(self._topics.dead_letters, letter.place, letter) for letter in letters])
+
+    async def publish_decisions(self, decisions: Iterable[Decision]) -> None:
+        """To the workers first, so that a resume is ahead of the events of the agent that obeys it."""
+        decisions = list(decisions)
+        await self._deliver([json_record(self._topics.events, each.session_id, each, DECISION) for each in decisions])
+        await self._deliver([json_record(self._topics.control, each.session_id, each) for each in decisions])
+
+    async def publish_baselines(self, baselines: Iterable[Baseline]) -> None:
+        """Make these the only baselines that the workers have. Only the differences are sent."""
+        topic = self._topics.baselines
+        known = self._baselines
+        if known is None:
+            stored = await asyncio.to_thread(list, read_topic(self._config, topic))
+            known = {record.key: record.value for record in stored if record.key}
+        records = [json_record(topic, baseline.task_type, baseline) for baseline in baselines]
+        wanted = {record.key: record.value for record in records}
+        changed = [record for record in records if known.get(record.key) != record.value]
+        removed = [Outgoing(topic, key, None) for key, value in known.items() if value and key not in wanted]
+        self._baselines = None  # Unknown, should the delivery fail half way.
+        await self._deliver(changed + removed)
+        self._baselines = wanted
+
+    async def _deliver(self, records: list[Outgoing]) -> None:
+        try:
+            async with asyncio.timeout(self._config.connect_seconds + len(records) / 1000):
+                await self._sender.deliver(records)
+        except (KafkaError, TimeoutError) as error:
+            raise unreachable(self._config, error) from error

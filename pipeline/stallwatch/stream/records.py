@@ -1,0 +1,109 @@
+"""What our Kafka records look like: keys, headers and values. No I/O."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+import msgspec
+from kafka.partitioner.default import murmur2
+
+from stallwatch.errors import InputError, NewerDataError
+from stallwatch.events import DeadLetter, Event, decode_event, encode_event
+from stallwatch.events.limits import MAX_EPOCH_SECONDS
+
+T = TypeVar("T")
+Header = tuple[str, bytes]
+
+FORMAT_VERSION = 1
+
+# On every record that is not an event. A record without it is of version 1.
+FORMAT: Header = ("stallwatch-format", str(FORMAT_VERSION).encode())
+# On replayed events and on the alerts they cause: store them, but page nobody.
+QUIET: Header = ("stallwatch-quiet", b"1")
+# On a worker's copy of an event that had a wrong key or was in the wrong partition.
+REKEYED: Header = ("stallwatch-rekeyed", b"1")
+# On a decision in the events topic, which is how it reaches its worker in order with the session's events.
+DECISION: Header = ("stallwatch-decision", b"1")
+
+_DEAD_LETTER_BYTES = 100_000
+
+
+class Record(Protocol):
+    """A consumed record, of either client library."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    timestamp_type: int
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[Header]
+
+
+class Outgoing(NamedTuple):
+    """A record to send. With no partition, the key chooses it."""
+
+    topic: str
+    key: bytes
+    value: bytes | None
+    headers: tuple[Header, ...] = ()
+    partition: int | None = None
+
+
+def event_record(topic: str, event: Event, *, notify: bool = True) -> Outgoing:
+    return Outgoing(topic, event.session_id.encode(), encode_event(event), () if notify else (QUIET,))
+
+
+def json_record(topic: str, key: str, value: object, *headers: Header) -> Outgoing:
+    return Outgoing(topic, key.encode(), msgspec.json.encode(value), (FORMAT, *headers))
+
+
+def home_partition(key: bytes, partitions: int) -> int:
+    """Where Java's default partitioner puts this key."""
+    return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+def place_of(record: Record) -> str:
+    return f"{record.topic}[{record.partition}]@{record.offset}"
+
+
+def read_json(record: Record, kind: type[T]) -> T:
+    """Raises `NewerDataError`, or `InputError` for a record that is not a `kind`."""
+    for name, value in record.headers:
+        if name == FORMAT[0] and value and value[:9].isdigit() and int(value[:9]) > FORMAT_VERSION:
+            raise NewerDataError(f"the record {place_of(record)}", int(value[:9]), FORMAT_VERSION)
+    try:
+        return msgspec.json.decode(record.value or b"", type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(f"not a valid {kind.__name__}: {error}") from None
+
+
+def read_event(record: Record) -> Event:
+    """The event, with the record's time if it has none, so that every reader and every redelivery agree on it."""
+    if not record.value:
+        raise InputError("the record has no value")
+    event = decode_event(record.value)
+    if event.ts is None:
+        event.ts = min(max(record.timestamp / 1000, 0.0), MAX_EPOCH_SECONDS)
+    return event
+
+
+def event_to_store(record: Record) -> Event | None:
+    """The event with the `seq` that a worker gives it, or None if this is not the record to store it from."""
+    if DECISION in record.headers:
+        return None
+    try:
+        event = read_event(record)
+    except InputError:
+        return None  # A worker makes it a dead letter.
+    if event.seq is not None:
+        return None if REKEYED in record.headers else event
+    if record.key != event.session_id.encode():
+        return None  # Offsets of several partitions could collide, so it is numbered by its re-keyed copy.
+    event.seq = record.offset
+    return event
+
+
+def dead_letter(record: Record, reason: str) -> DeadLetter:
+    text = (record.value or b"")[:_DEAD_LETTER_BYTES].decode(errors="replace")
+    return DeadLetter(place=place_of(record), reason=reason[:1000].encode(errors="replace").decode(), record=text)

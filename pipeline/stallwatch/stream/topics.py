@@ -1,0 +1,148 @@
+"""Our topics and consumer groups: their names, their settings, and the version of their format."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import Any
+
+import msgspec
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import InvalidPartitionsError, TopicAlreadyExistsError, for_code
+
+from stallwatch.config.kafka import KafkaConfig
+from stallwatch.errors import InputError, NewerDataError
+from stallwatch.stream.connection import blocking_options, naming_the_broker, unreachable
+from stallwatch.stream.records import FORMAT_VERSION, Record
+
+_LAYOUT_KEY = b"layout"
+_PATIENCE_SECONDS = 60
+
+
+class Topics:
+    def __init__(self, config: KafkaConfig) -> None:
+        prefix = config.topic_prefix
+        self.events = f"{prefix}.events"
+        self.alerts = f"{prefix}.alerts"
+        self.sessions = f"{prefix}.sessions"
+        self.dead_letters = f"{prefix}.dead-letters"
+        self.baselines = f"{prefix}.baselines"
+        self.control = f"{prefix}.control"
+        self.changelog = f"{prefix}.changelog"
+        self.meta = f"{prefix}.meta"
+        self.worker_group = f"{prefix}.workers"
+        self.serve_group = f"{prefix}.serve"
+
+
+class Layout(msgspec.Struct, frozen=True):
+    """The one record of the meta topic."""
+
+    version: int
+    # Sessions' stored state is placed for this many partitions of the events topic.
+    state_partitions: int = 0
+
+
+def ensure_topics(config: KafkaConfig) -> int:
+    """Create what is missing, and return the number of event partitions. Safe to run in many processes at once.
+
+    Raises `UnreachableError`, or `NewerDataError` before anything is changed.
+    """
+    topics = Topics(config)
+    with naming_the_broker(config), closing(KafkaAdminClient(**blocking_options(config))) as admin:
+        existing = set(admin.list_topics())
+        layout = read_layout(config) if topics.meta in existing else None
+        if topics.events not in existing:
+            _create(admin, {topics.events: _settings(config, config.partitions)[topics.events]})
+        partitions = _partition_count(admin, topics.events)
+        wanted = _settings(config, partitions)
+        _create(admin, {name: wanted[name] for name in wanted.keys() - existing - {topics.events}})
+        admin.wait_for_topics(list(wanted), timeout_ms=_PATIENCE_SECONDS * 1000)
+        if _partition_count(admin, topics.changelog) < partitions:
+            _grow(admin, topics.changelog, partitions)
+    if layout is None:
+        write_layout(config, partitions)
+    return partitions
+
+
+def ensure_events_topic(config: KafkaConfig) -> None:
+    """For an agent that starts first: a broker left to itself would make the topic with one partition."""
+    name = Topics(config).events
+    with closing(KafkaAdminClient(**blocking_options(config))) as admin:
+        if name not in admin.list_topics():
+            _create(admin, {name: _settings(config, config.partitions)[name]})
+
+
+def read_layout(config: KafkaConfig) -> Layout | None:
+    name = Topics(config).meta
+    values = [record.value for record in read_topic(config, name) if record.key == _LAYOUT_KEY and record.value]
+    try:
+        layouts = [msgspec.json.decode(value, type=Layout) for value in values]
+    except msgspec.DecodeError as error:
+        raise InputError(f"the topic {name} holds a damaged record: {error}") from None
+    if (newest := max((layout.version for layout in layouts), default=0)) > FORMAT_VERSION:
+        raise NewerDataError(f"the topic {name}", newest, FORMAT_VERSION)
+    return layouts[-1] if layouts else None
+
+
+def write_layout(config: KafkaConfig, state_partitions: int) -> None:
+    value = msgspec.json.encode(Layout(FORMAT_VERSION, state_partitions))
+    with naming_the_broker(config), closing(KafkaProducer(**blocking_options(config))) as producer:
+        producer.send(Topics(config).meta, key=_LAYOUT_KEY, value=value).get(_PATIENCE_SECONDS)
+
+
+def read_topic(config: KafkaConfig, name: str) -> Iterator[Record]:
+    """All that a topic holds now."""
+    options = blocking_options(config) | {"fetch_max_wait_ms": 50, "allow_auto_create_topics": False}
+    with naming_the_broker(config), closing(KafkaConsumer(**options, auto_offset_reset="earliest")) as consumer:
+        partitions = [TopicPartition(name, number) for number in consumer.partitions_for_topic(name) or ()]
+        if not partitions:
+            return
+        consumer.assign(partitions)
+        ends = consumer.end_offsets(partitions)
+        heard_at = time.monotonic()
+        while any(consumer.position(partition) < end for partition, end in ends.items()):
+            for records in consumer.poll(timeout_ms=200, max_records=5000).values():
+                yield from records
+                heard_at = time.monotonic()
+            if time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                raise unreachable(config)
+
+
+def _settings(config: KafkaConfig, partitions: int) -> dict[str, dict[str, Any]]:
+    topics = Topics(config)
+    kept = {"cleanup.policy": "delete", "retention.ms": str(int(config.retention_days * 86_400_000))}
+    latest = {"cleanup.policy": "compact"}
+    # Only closed segments are compacted, and a new owner must read all that is not.
+    often = {"segment.bytes": str(64 << 20), "segment.ms": "600000", "min.cleanable.dirty.ratio": "0.2"}
+    shapes = {
+        # The broker's clock, so that an agent's wrong one decides neither silence nor retention.
+        topics.events: (partitions, kept | {"message.timestamp.type": "LogAppendTime"}),
+        topics.changelog: (partitions, latest | often | {"delete.retention.ms": "3600000"}),
+        topics.sessions: (partitions, kept),
+        topics.alerts: (1, kept),
+        topics.dead_letters: (1, kept),
+        topics.control: (1, kept | {"cleanup.policy": "compact,delete"}),
+        topics.baselines: (1, latest | often),
+        topics.meta: (1, latest),
+    }
+    return {
+        name: {"num_partitions": count, "replication_factor": config.replication_factor or -1, "configs": configs}
+        for name, (count, configs) in shapes.items()
+    }
+
+
+def _create(admin: KafkaAdminClient, wanted: dict[str, dict[str, Any]]) -> None:
+    if not wanted:
+        return
+    for result in admin.create_topics(wanted, raise_errors=False)["topics"]:
+        if result["error_code"] not in (0, TopicAlreadyExistsError.errno):
+            raise for_code(result["error_code"])(f"creating the topic {result['name']}: {result['error_message']}")
+
+
+def _grow(admin: KafkaAdminClient, name: str, partitions: int) -> None:
+    with suppress(InvalidPartitionsError):  # Another process was quicker.
+        admin.create_partitions({name: partitions})
+
+
+def _partition_count(admin: KafkaAdminClient, name: str) -> int:
+    admin.wait_for_topics([name], timeout_ms=_PATIENCE_SECONDS * 1000)
+    return len(admin.describe_topics([name])[0]["partitions"])
