@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from stallwatch.config.alerting import AlertingConfig, DestinationConfig, PolicyConfig, Route, check_routes
 from stallwatch.config.detection import DetectionConfig
 from stallwatch.config.kafka import KafkaConfig
 from stallwatch.config.metrics import MetricsConfig
@@ -20,3 +21,10 @@ class Config(Section, frozen=True):
     server: ServerConfig = field(default_factory=ServerConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
     otel: OtelConfig = field(default_factory=OtelConfig)
+    alerting: AlertingConfig = field(default_factory=AlertingConfig)
+    policy: PolicyConfig = field(default_factory=PolicyConfig)
+    destinations: tuple[DestinationConfig, ...] = ()
+    routes: tuple[Route, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_routes(self.routes, self.destinations)

@@ -1,0 +1,105 @@
+"""The router's SQLite file. It is apart from ClickHouse so that a store outage delays no page."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypeVar
+
+from stallwatch.config import Config
+from stallwatch.errors import NewerDataError, UnreachableError
+
+FILE_NAME = "alerting.sqlite3"
+VERSION = 1
+
+T = TypeVar("T")
+
+
+class Transaction:
+    """One consistent look at the file, or one all-or-nothing change to it, at one instant."""
+
+    def __init__(self, connection: sqlite3.Connection, config: Config, now: float) -> None:
+        self._connection = connection
+        self.config = config
+        self.now = now
+        self.steered_sessions: set[str] = set()
+
+    def run(self, sql: str, *values: Any) -> None:
+        self._connection.execute(sql, values)
+
+    def rows(self, sql: str, *values: Any) -> list[sqlite3.Row]:
+        return self._connection.execute(sql, values).fetchall()
+
+    def row(self, sql: str, *values: Any) -> sqlite3.Row | None:
+        return next(iter(self.rows(sql, *values)), None)
+
+    def value(self, sql: str, *values: Any) -> Any:
+        row = self.row(sql, *values)
+        return None if row is None else row[0]
+
+
+class Database:
+    """Writes wait for the disk on a thread of their own. Reads never wait for a write."""
+
+    def __init__(self, config: Config, clock: Callable[[], float]) -> None:
+        self.config = config
+        self.clock = clock
+        self._path = Path(config.store.data) / FILE_NAME
+        with self._naming_the_file():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._writer = self._connect()
+            self._prepare()
+            self._reader = self._connect()
+        self._reading = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="stallwatch-router")
+
+    def read(self, look: Callable[[Transaction], T]) -> T:
+        with self._reading:
+            return self._transact(self._reader, "BEGIN", look)
+
+    async def write(self, change: Callable[[Transaction], T]) -> T:
+        """The change is on disk when this returns."""
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._thread, self._transact, self._writer, "BEGIN IMMEDIATE", change)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        with self._reading:
+            self._reader.close()
+        self._writer.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        connection.row_factory = sqlite3.Row
+        return connection
+
+    def _prepare(self) -> None:
+        (found,) = self._writer.execute("PRAGMA user_version").fetchone()
+        if found > VERSION:
+            self._writer.close()
+            raise NewerDataError(str(self._path), found, VERSION)
+        for setting in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+            self._writer.execute(f"PRAGMA {setting}")
+        if not found:
+            schema = files("stallwatch.alerting").joinpath("schema.sql").read_text(encoding="utf-8")
+            self._writer.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
+
+    def _transact(self, connection: sqlite3.Connection, begin: str, work: Callable[[Transaction], T]) -> T:
+        with self._naming_the_file(), connection:
+            connection.execute(begin)
+            return work(Transaction(connection, self.config, self.clock()))
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
+            raise  # Our mistake, not the disk's.
+        except sqlite3.DatabaseError as error:
+            raise UnreachableError(f"{self._path}: {error}") from None
+        except OSError as error:
+            raise UnreachableError(f"{self._path}: {error.strerror}") from None

@@ -1,0 +1,129 @@
+"""What the router tells its callers. Times are epoch seconds."""
+
+from typing import Literal
+
+import msgspec
+
+from stallwatch.config.alerting import Match
+from stallwatch.errors import StallwatchError
+from stallwatch.events import Alert, Budget, Decision
+
+Order = Literal["pause", "resume", "stop"]
+ControlState = Literal["running", "paused", "stopped"]
+DeliveryState = Literal["pending", "delivered", "refused", "silenced"]
+# Why an alert needs no more attention. `cleared` and `expired` are how fleet alerts end.
+Resolution = Literal["resumed", "stopped", "ended", "wrong", "cleared", "expired", "deleted"]
+
+
+class NotFoundError(StallwatchError):
+    """No alert, incident or silence has this id."""
+
+
+class ConflictError(StallwatchError):
+    """The decision does not apply to the session as it is now."""
+
+
+class Control(msgspec.Struct, frozen=True):
+    """Whether a session may go on, and the decision that says so."""
+
+    control: ControlState = "running"
+    decision: Decision | None = None
+
+
+class HistoryEntry(msgspec.Struct, frozen=True, kw_only=True):
+    """Who decided what, and when."""
+
+    decision_id: str
+    action: Literal["pause", "resume", "stop", "acknowledge", "wrong"]
+    ts: float
+    by: str
+    session_id: str | None = None
+    alert_id: str | None = None
+    note: str | None = None
+    extra_budget: Budget | None = None
+    # What a policy in observe mode would have done. Nothing was ordered.
+    observed: bool = False
+
+
+class SilenceMatch(Match, frozen=True, kw_only=True):
+    """A route's conditions, and two that suit one outage."""
+
+    signature: str | None = None
+    session_id: str | None = None
+
+
+class Silence(msgspec.Struct, frozen=True, kw_only=True):
+    """Mutes the messages of matching alerts. Their sessions are still paused or stopped."""
+
+    silence_id: str
+    match: SilenceMatch
+    created_at: float
+    expires_at: float
+    by: str
+    note: str | None = None
+    removed_by: str | None = None
+
+
+class Delivery(msgspec.Struct, frozen=True, kw_only=True):
+    """How far an incident has got with one destination. `state` is about the page itself, not later messages."""
+
+    incident_id: str
+    destination: str
+    state: DeliveryState
+    delivered_at: float | None
+    # Failures since the last success, and the latest one.
+    attempts: int
+    error: str | None
+    failed_at: float | None
+    retry_at: float | None
+
+
+class Member(msgspec.Struct, frozen=True, kw_only=True):
+    """One alert of an incident. `resolution` is None while it is open."""
+
+    alert_id: str
+    session_id: str | None
+    control: ControlState
+    resolution: Resolution | None
+
+
+class Incident(msgspec.Struct, frozen=True, kw_only=True):
+    """One alert, and those that joined it because their sessions are in the same loop."""
+
+    incident_id: str
+    state: Literal["open", "acknowledged", "resolved"]
+    alert: Alert
+    opened_at: float
+    sessions: int
+    open_sessions: int
+    # The first 100, open ones first.
+    members: list[Member]
+    deliveries: list[Delivery]
+    silence_id: str | None
+    escalate_at: float | None
+    acknowledged_at: float | None
+    acknowledged_by: str | None
+    resolved_at: float | None
+    resolution: Resolution | None
+
+
+class DestinationHealth(msgspec.Struct, frozen=True, kw_only=True):
+    """`pending` and `refused` count pages in the outbox. `sent` and `failures` count requests since the start."""
+
+    name: str
+    type: str
+    pending: int
+    refused: int
+    oldest_pending_seconds: float
+    sent: int
+    failures: int
+
+
+class Health(msgspec.Struct, frozen=True, kw_only=True):
+    """Whether pages are getting out."""
+
+    destinations: list[DestinationHealth]
+    # The latest 50 whose last attempt failed.
+    failed_deliveries: list[Delivery]
+    open_incidents: int
+    paused_sessions: int
