@@ -10,7 +10,7 @@ from stallwatch.detect.limit_texts import framework_limit
 from stallwatch.detect.loops import LoopMemory, LoopWatch, Suspicion
 from stallwatch.detect.seen import mark_seen
 from stallwatch.detect.state import SessionState
-from stallwatch.events import Alert, Budget, Decision, Event, SessionEnd, ToolCall, Turn
+from stallwatch.events import Alert, Budget, Decision, Event, Replay, SessionEnd, ToolCall, Turn
 from stallwatch.events.limits import MAX_SEQ
 
 
@@ -30,7 +30,7 @@ class Detector:
         """The session's own budget, or else the one configured for its task type."""
         return state.budget or self.rules(state).budget
 
-    def observe(self, state: SessionState, event: Event, arrived_at: float) -> list[Alert]:
+    def observe(self, state: SessionState, event: Event, arrived_at: float, replay: Replay | None = None) -> list[Alert]:
         """Take one event. A missing `seq` or `ts` is filled in on the event; a copy changes nothing."""
         previous_seq = state.last_seq
         if event.seq is None:
@@ -47,7 +47,7 @@ class Detector:
                 alerts += self._time_out(state, previous_seq)
             if "timed_out" in state.raised:
                 state.raised.remove("timed_out")
-        state.last_heard_at, state.expired = arrived_at, False
+        state.last_heard_at, state.expired, state.replay = arrived_at, False, replay
         ledger.record(state, event, ts, is_latest=seq > previous_seq)
         if isinstance(event, SessionEnd):
             alerts += self._judge_end(state, event, seq, ts)
@@ -60,7 +60,8 @@ class Detector:
                 alerts.append(session_alerts.stuck_in_loop(state, seq, ts, loop))
             alerts += self._judge_limit_text(state, _text_of(event), seq, ts)
             alerts += self._judge_budget(state, seq, ts)
-            alerts += self.judge_length(state, seq, ts)
+            if replay is None:
+                alerts += self.judge_length(state, seq, ts)
         return alerts
 
     def tick(self, state: SessionState, now: float) -> list[Alert]:
@@ -69,9 +70,9 @@ class Detector:
             return []
         silent_seconds = now - state.last_heard_at
         alerts: list[Alert] = []
-        if state.agents_move and not state.held:
+        if state.agents_move and not state.held and state.replay is None:
             alerts += self._judge_budget(state, state.last_seq, state.last_event_at, silent_seconds)
-        if silent_seconds >= self.rules(state).silence_seconds:
+        if silent_seconds >= self.rules(state).silence_seconds and state.replay is None:
             alerts += self._time_out(state, state.last_seq)
         if silent_seconds >= self.config.expire_seconds:
             state.expired, state.loops = True, None

@@ -5,7 +5,7 @@ from msgspec import field
 
 from stallwatch.detect.loops import LoopMemory
 from stallwatch.errors import InputError, NewerDataError
-from stallwatch.events import UNKNOWN, Budget, Outcome, SessionSummary, Usage, Waste
+from stallwatch.events import UNKNOWN, Budget, Outcome, Replay, SessionSummary, Usage, Waste
 
 STATE_VERSION = 1
 
@@ -25,6 +25,8 @@ class SessionState(msgspec.Struct, kw_only=True, omit_defaults=True):
     last_event_at: float = 0.0
     # The host's clock. Silence is measured on it, since an agent's clock can be years off.
     last_heard_at: float = 0.0
+    # Old data says nothing about now, so the host's clock and today's baselines do not judge it.
+    replay: Replay | None = None
 
     events: int = 0
     assistant_turns: int = 0
@@ -102,6 +104,7 @@ class SessionState(msgspec.Struct, kw_only=True, omit_defaults=True):
             looping=self.loops is not None and self.loops.is_looping,
             budget_exhausted=self.budget_exhausted,
             waste=msgspec.structs.replace(self.waste),
+            replay=self.replay,
         )
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from stallwatch.detect.detector import Detector
 from stallwatch.detect.state import SessionState
-from stallwatch.events import Alert, Decision, Event
+from stallwatch.events import Alert, Decision, Event, Replay
 
 
 class Changes(NamedTuple):
@@ -21,13 +21,13 @@ class SessionTracker:
         self._changed: dict[str, SessionState] = {}
         self._freed: set[str] = set()
 
-    def observe(self, event: Event, arrived_at: float) -> list[Alert]:
+    def observe(self, event: Event, arrived_at: float, replay: Replay | None = None) -> list[Alert]:
         state = self.sessions.get(event.session_id)
         if state is None:
             state = self.sessions[event.session_id] = SessionState(session_id=event.session_id)
             self._freed.discard(event.session_id)
         revision = state.revision
-        alerts = self.detector.observe(state, event, arrived_at)
+        alerts = self.detector.observe(state, event, arrived_at, replay)
         if state.revision != revision:
             self._changed[event.session_id] = state
         return alerts
@@ -36,6 +36,12 @@ class SessionTracker:
         if state := self.sessions.get(decision.session_id):
             self.detector.apply(state, decision)
             self._changed[decision.session_id] = state
+
+    def forget(self, session_id: str) -> None:
+        """Drop a session and its unsaved changes, as when its data is deleted."""
+        self._changed.pop(session_id, None)
+        if self.sessions.pop(session_id, None):
+            self._freed.add(session_id)
 
     def tick(self, now: float) -> list[Alert]:
         """Raise the alerts that time alone causes, and free sessions that have been over for long enough.

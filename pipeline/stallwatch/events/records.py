@@ -6,6 +6,9 @@ import msgspec
 
 from stallwatch.events.model import UNKNOWN, Budget, Outcome
 
+# How old data is fed in: `quiet` pages nobody.
+Replay = Literal["quiet", "notify"]
+
 
 class Usage(msgspec.Struct, kw_only=True, omit_defaults=True):
     """What a session has spent, in the units of `Budget`."""
@@ -49,6 +52,7 @@ class SessionSummary(msgspec.Struct, kw_only=True):
     looping: bool = False
     budget_exhausted: bool = False
     waste: Waste = msgspec.field(default_factory=Waste)
+    replay: Replay | None = None
 
 
 class Spread(msgspec.Struct, frozen=True):
