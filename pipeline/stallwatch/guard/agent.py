@@ -1,0 +1,229 @@
+"""What a session's guard and a sub-agent's guard have in common: verdicts on one agent's steps."""
+
+import functools
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from typing import Any, ParamSpec, Self, TypeVar
+
+from msgspec.structs import replace
+
+from stallwatch.detect import SessionState
+from stallwatch.events import Budget, Status, ToolCall, Turn, Usage
+from stallwatch.guard import notices, steps
+from stallwatch.guard.allowance import Allowance
+from stallwatch.guard.referee import Actor
+from stallwatch.guard.session import Session
+from stallwatch.guard.verdict import CONTINUE, AgentPausedError, AgentStoppedError, Verdict
+
+log = logging.getLogger("stallwatch.guard")
+
+Params = ParamSpec("Params")
+Tool = TypeVar("Tool", bound=Callable[..., Any])
+
+_LOOK_AGAIN_SECONDS = 0.05
+
+active_guard: "ContextVar[AgentGuard | None]" = ContextVar("stallwatch_guard", default=None)
+
+
+def _never_raises(method: Callable[Params, Verdict]) -> Callable[Params, Verdict]:
+    has_logged = False
+
+    @functools.wraps(method)
+    def careful(*args: Params.args, **kwargs: Params.kwargs) -> Verdict:
+        nonlocal has_logged
+        try:
+            return method(*args, **kwargs)
+        except Exception:
+            if not has_logged:
+                has_logged = True
+                log.exception("The guard could not judge a step, and lets the agent continue")
+            return CONTINUE
+
+    return careful
+
+
+class AgentGuard:
+    """Inside its `with` block, it is the guard that adapters and `@guarded` tools use."""
+
+    def __init__(self, session: Session, actor: Actor, pause_timeout: float) -> None:
+        self._session, self._actor, self._pause_timeout = session, actor, pause_timeout
+        self._allowances = (session.referee.standing.allowance, *actor.shares)
+        self._outer: AgentGuard | None = None
+        # Messages that an adapter has yet to put before the model.
+        self._unsaid = ""
+        # Set on the guard of whatever runs inside a tool.
+        self._inside_tool: str | None = None
+
+    def __enter__(self) -> Self:
+        self._outer = active_guard.get()
+        active_guard.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # Not `reset`, which fails when a generator or a fixture is closed in another context.
+        active_guard.set(self._outer)
+
+    @property
+    def session_id(self) -> str:
+        return self._session.referee.state.session_id
+
+    @property
+    def usage(self) -> Usage:
+        """What this agent and its sub-agents have spent."""
+        with self._session.lock:
+            return self._allowances[-1].state.usage()
+
+    @_never_raises
+    def before_turn(self) -> Verdict:
+        """Whether the model may be called."""
+        with self._session.lock:
+            self._session.listen()
+            return self._session.referee.before_turn(self._actor, self._session.clock())
+
+    @_never_raises
+    def turn(
+        self,
+        text: str | None = None,
+        *,
+        role: str = "assistant",
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost_usd: float | None = None,
+        progress: float | None = None,
+        state: Any = None,
+    ) -> Verdict:
+        """Record a model's response, before its calls, or a user's message."""
+        return self._take_step(steps.turn_event(role, text, input_tokens, output_tokens, cost_usd, progress, state))
+
+    @_never_raises
+    def before_call(self, tool: str, args: Any = None) -> Verdict:
+        """Whether a call may be made. A blocked call is recorded here: give the model the message as its result."""
+        call = steps.call_event(tool, args)
+        with self._session.lock:
+            self._session.listen()
+            return self._session.referee.before_call(self._actor, call, self._session.clock())
+
+    @_never_raises
+    def tool_call(
+        self,
+        tool: str,
+        args: Any = None,
+        result: Any = None,
+        *,
+        status: Status = "ok",
+        duration_ms: float | None = None,
+        call_id: str | None = None,
+    ) -> Verdict:
+        """Record a finished call. `result` may be the exception that it raised."""
+        return self._take_step(steps.call_event(tool, args, result, status, duration_ms, call_id))
+
+    @_never_raises
+    def claim_done(self, summary: str | None = None) -> Verdict:
+        """The agent says that it has finished. The verdict is a stop if it may; otherwise it says what is missing."""
+        session, accepted = self._session, Verdict("stop", reason="done")
+        if self._actor.name is not None:
+            return accepted
+        check = session.verification.check() if session.verification else None
+        with session.lock:
+            referee = session.referee
+            session.summary = steps.optional_text(summary)
+            if session.verification and check:
+                shortfall = session.verification.settle(referee, check, is_attempt=True)
+                return referee.verdict(self._actor, session.clock(), shortfall)
+            # An answer given because the guard said to stop is a partial result.
+            referee.standing.answered = not referee.standing.had_last_word
+            return accepted
+
+    def sub_agent(self, name: str, budget: Budget | None = None) -> "AgentGuard":
+        """A guard for a sub-agent. Its loops are its own; what it spends counts against `budget` and against ours."""
+        state = SessionState(session_id=self.session_id, budget=steps.checked_budget(budget))
+        # Counted as begun, so that its seconds run from now.
+        state.events, state.started_at = 1, self._session.clock()
+        state.last_event_at = state.started_at
+        actor = Actor(steps.name(name) or "sub-agent", (*self._actor.shares, Allowance(state=state)))
+        return AgentGuard(self._session, actor, self._pause_timeout)
+
+    def tool(self, function: Tool) -> Tool:
+        """Like `@guarded`, but always with this guard, also in threads that do not inherit the context."""
+        from stallwatch.guard.decorator import guard_function
+
+        return guard_function(function, self)
+
+    def enforce(self, verdict: Verdict) -> Verdict:
+        """Raise on a stop. On a pause, wait up to `pause_timeout` for a resume, and raise if none comes."""
+        give_up_at = self._begin_enforcing()
+        while verdict.action == "pause" and time.monotonic() < give_up_at:
+            time.sleep(_LOOK_AGAIN_SECONDS)
+            verdict = self.before_turn()
+        return _unless_halted(verdict)
+
+    async def aenforce(self, verdict: Verdict) -> Verdict:
+        """`enforce`, without holding up the event loop."""
+        import asyncio
+
+        give_up_at = self._begin_enforcing()
+        while verdict.action == "pause" and time.monotonic() < give_up_at:
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+            verdict = self.before_turn()
+        return _unless_halted(verdict)
+
+    @asynccontextmanager
+    async def deadline(self) -> AsyncIterator[None]:
+        """Cancel what is awaited inside when the budget's seconds run out, and raise `AgentStoppedError`."""
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+
+        def look() -> None:
+            # Asked again when the time comes, since a resume may have added seconds.
+            nonlocal alarm
+            left = min(allowance.seconds_left(self._session.clock()) for allowance in self._allowances)
+            if left <= 0:
+                timer.reschedule(loop.time())
+            elif left < math.inf:
+                alarm = loop.call_later(left, look)
+
+        alarm: asyncio.TimerHandle | None = None
+        try:
+            async with asyncio.timeout(None) as timer:
+                look()
+                yield
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            raise AgentStoppedError(self.before_turn()) from None
+        finally:
+            if alarm:
+                alarm.cancel()
+
+    def _take_step(self, step: Turn | ToolCall) -> Verdict:
+        session, verification, check, is_attempt = self._session, self._session.verification, None, False
+        if verification and isinstance(step, ToolCall):
+            check, is_attempt = verification.check(), step.tool == verification.done.attempt_tool
+        elif verification and isinstance(step, Turn) and step.state is not None:
+            verification.state = step.state
+            check = verification.check()
+        with session.lock:
+            session.listen()
+            now = session.clock()
+            nudge = session.referee.take_step(self._actor, step, now)
+            if verification and check and (short := verification.settle(session.referee, check, is_attempt=is_attempt)):
+                nudge = replace(nudge, message=notices.joined(nudge.message, short.message)) if nudge else short
+            return session.referee.verdict(self._actor, now, nudge)
+
+    def _begin_enforcing(self) -> float:
+        with self._session.lock:
+            self._session.referee.make_pause_binding(self._actor)
+        return time.monotonic() + self._pause_timeout
+
+
+def _unless_halted(verdict: Verdict) -> Verdict:
+    if verdict.action == "pause":
+        raise AgentPausedError(verdict)
+    if verdict.action == "stop":
+        raise AgentStoppedError(verdict)
+    return verdict
