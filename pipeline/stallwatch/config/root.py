@@ -7,6 +7,7 @@ from stallwatch.config.detection import DetectionConfig
 from stallwatch.config.kafka import KafkaConfig
 from stallwatch.config.metrics import MetricsConfig
 from stallwatch.config.otel import OtelConfig
+from stallwatch.config.report import ReportConfig
 from stallwatch.config.section import Section
 from stallwatch.config.server import ServerConfig
 from stallwatch.config.store import StoreConfig
@@ -20,6 +21,7 @@ class Config(Section, frozen=True):
     store: StoreConfig = field(default_factory=StoreConfig)
     server: ServerConfig = field(default_factory=ServerConfig)
     metrics: MetricsConfig = field(default_factory=MetricsConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
     otel: OtelConfig = field(default_factory=OtelConfig)
     alerting: AlertingConfig = field(default_factory=AlertingConfig)
     policy: PolicyConfig = field(default_factory=PolicyConfig)

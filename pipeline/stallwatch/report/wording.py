@@ -1,0 +1,123 @@
+"""The sentences and numbers that the alerts and every format share."""
+
+from datetime import timedelta
+
+from stallwatch.report.model import Cause, Comparison, Regression, Report, ToolGrowth
+
+NO_VALUE = "\N{EN DASH}"
+NO_CAUSE = "No likely cause found: no label's values account for the rise."
+STATUS_WORDS = {
+    "regression": "regression",
+    "no_regression": "",
+    "small_sample": "small sample",
+    "new": "new",
+    "vanished": "vanished",
+}
+
+_NAMED_IN_HEADLINE = 3
+
+
+def number(value: float | None) -> str:
+    return NO_VALUE if value is None else f"{value:,.1f}"
+
+
+def rate(value: float | None) -> str:
+    return NO_VALUE if value is None else f"{value:.1f}%"
+
+
+def change(value: float | None) -> str:
+    return NO_VALUE if value is None else f"{round(value):+,}%".replace("+0%", "0%")
+
+
+def interval(row: Comparison) -> str:
+    return " to ".join(map(change, row.interval_percent)) if row.interval_percent else NO_VALUE
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def period(report: Report) -> str:
+    first = report.starts_at.date()
+    last = first + timedelta(days=6)
+    return f"{first.day} {first:%b %Y} to {last.day} {last:%b %Y} ({report.timezone}), against {report.previous_week}"
+
+
+def headline(report: Report) -> str:
+    if not report.current.sessions:
+        return f"No sessions started in {report.week}."
+    sessions = count(report.current.sessions, "session")
+    if not report.task_types:
+        found = f"no task type has {report.min_sessions} completed in both weeks to compare"
+    elif not report.regressions:
+        found = f"no regression in {count(len(report.task_types), 'task type')}"
+    else:
+        rises = [f"{row.task_type} {change(row.change_percent)}" for row in report.regressions]
+        found = f"{count(len(rises), 'regression')} in {count(len(report.task_types), 'task type')} ({_some(rises)})"
+    fallen = [row.task_type for row in with_fallen_completions(report)]
+    return f"{sessions}; {found}" + (f"; completions fell in {_some(fallen)}." if fallen else ".")
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED_IN_HEADLINE
+    return ", ".join(names[:_NAMED_IN_HEADLINE]) + (f" and {more} more" if more > 0 else "")
+
+
+def with_fallen_completions(report: Report) -> list[Comparison]:
+    return [row for row in (*report.task_types, *report.not_compared) if row.completions_fell]
+
+
+def unfinished(report: Report) -> str:
+    return f"{report.week} is not over. Long sessions finish last, so its averages may still rise."
+
+
+def rule(report: Report) -> str:
+    return (
+        f"A regression is a rise of more than {report.regression_percent:g}% in average turns to completion, with "
+        f"{report.min_sessions} or more completed sessions in both weeks and a {report.confidence_percent:g}% "
+        "bootstrap interval that excludes no change."
+    )
+
+
+def describe_rise(row: Comparison) -> str:
+    return (
+        f"{number(row.previous_avg)} to {number(row.current_avg)} turns on average "
+        f"({change(row.change_percent)}, interval {interval(row)})"
+    )
+
+
+def describe_fall(row: Comparison) -> str:
+    before, now = row.previous.completion_rate_percent, row.current.completion_rate_percent
+    return (
+        f"{now:.0f}% of sessions completed, down from {before:.0f}%. The average leaves out those that failed, "
+        "so it may look better than the week was."
+    )
+
+
+def describe_cause(cause: Cause) -> str:
+    name = f"{cause.label}={cause.value}" if cause.value else f"no {cause.label} label"
+    share = f"{cause.current_share_percent:.0f}% of this week's completed sessions"
+    turns = number(cause.previous_avg if cause.current_avg is None else cause.current_avg)
+    if cause.kind == "new":
+        return f"{name} is new: {turns} turns against {number(cause.others_avg)}, in {share}"
+    if cause.kind == "mix":
+        return (
+            f"a shift in mix, as {name} went from {cause.previous_share_percent:.0f}% to {share} "
+            f"({turns} turns against {number(cause.others_avg)})"
+        )
+    return f"a change within {name}, from {number(cause.previous_avg)} to {turns} turns, in {share}"
+
+
+def describe_tool(tool: ToolGrowth) -> str:
+    return f"{tool.tool} {number(tool.previous_calls)} to {number(tool.current_calls)}"
+
+
+def reasons(row: Regression) -> list[str]:
+    """The lines that say why, likeliest cause first."""
+    lines = [
+        f"{'Also' if rank else 'Likely cause'}: {cause.summary}. It accounts for {cause.explains_percent:.0f}% of the rise."
+        for rank, cause in enumerate(row.causes)
+    ] or [NO_CAUSE]
+    if row.tools:
+        lines.append(f"Calls per session that grew: {'; '.join(map(describe_tool, row.tools))}.")
+    return lines
