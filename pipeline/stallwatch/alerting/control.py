@@ -76,8 +76,8 @@ def decide_for_incident(
     if not tx.row("SELECT 1 FROM incidents WHERE incident_id = ?", incident_id):
         raise NotFoundError(f"no incident has the id {incident_id}")
     waiting = tx.rows(
-        "SELECT session_id, alert_id, min(position) AS first FROM alerts"
-        " WHERE incident_id = ? AND expires_at IS NOT NULL AND session_id IS NOT NULL GROUP BY session_id ORDER BY first",
+        "SELECT session_id, alert_id, min(position) AS first FROM alerts WHERE incident_id = ?"
+        " AND expires_at IS NOT NULL AND session_id IS NOT NULL GROUP BY session_id ORDER BY first",
         incident_id,
     )
     return [decide(tx, row["session_id"], action, by, note, extra_budget, row["alert_id"]) for row in waiting]
@@ -160,7 +160,7 @@ def _order(tx: Transaction, decision: Decision, *, by_person: bool = True) -> No
     session_id = decision.session_id
     tx.run(
         "INSERT INTO controls (session_id, state, decided_at, body) VALUES (?1, ?2, ?3, ?4)"
-        " ON CONFLICT DO UPDATE SET state = ?2, decided_at = ?3, body = ?4",
+        " ON CONFLICT (session_id) DO UPDATE SET state = ?2, decided_at = ?3, body = ?4",
         *(session_id, _STATE_AFTER[decision.action], decision.ts, msgspec.json.encode(decision)),
     )
     if decision.action == "resume":

@@ -6,7 +6,7 @@ from stallwatch.alerting import feeds
 from stallwatch.alerting.database import Transaction
 from stallwatch.store import Escalation
 
-_UNCOUNTED = "UPDATE alerts SET escalated = 1 WHERE escalated = 0 AND severity = 'P1' AND session_id IS NOT NULL"
+_UNCOUNTED = "escalated = 0 AND severity = 'P1' AND session_id IS NOT NULL"
 
 
 def count_delivered(tx: Transaction, incident_id: str) -> None:
@@ -26,5 +26,7 @@ def count_acknowledged(tx: Transaction, alert_id: str, incident_id: str | None, 
 def _count(
     tx: Transaction, how: Literal["accepted", "acknowledged"], recipient: str, which: str, *values: str | None
 ) -> None:
-    for alert_id, session_id in tx.rows(f"{_UNCOUNTED} AND {which} RETURNING alert_id, session_id", *values):
+    uncounted = tx.rows(f"SELECT alert_id, session_id FROM alerts WHERE {_UNCOUNTED} AND {which}", *values)
+    for alert_id, session_id in uncounted:
+        tx.run("UPDATE alerts SET escalated = 1 WHERE alert_id = ?", alert_id)
         feeds.publish(tx, Escalation(alert_id=alert_id, session_id=session_id, how=how, recipient=recipient, ts=tx.now))

@@ -9,6 +9,7 @@ from stallwatch.alerting import escalations
 from stallwatch.alerting.database import Transaction
 from stallwatch.alerting.records import Resolution
 from stallwatch.alerting.routes import Itinerary, itinerary
+from stallwatch.config.alerting import by_name
 from stallwatch.events import Alert, stable_id
 
 # A page that was refused is offered again when another session joins, but not at the pace that they join.
@@ -40,9 +41,9 @@ def open_or_join(tx: Transaction, alert: Alert, silence_id: str | None) -> str:
 
 def queue_page(tx: Transaction, incident_id: str, destination: str, *, is_escalation: bool = False) -> None:
     tx.run(
-        "INSERT OR IGNORE INTO deliveries (incident_id, destination, is_escalation, queued_at, due_at)"
-        " VALUES (?, ?, ?, ?, ?)",
-        *(incident_id, destination, is_escalation, tx.now, tx.now),
+        "INSERT OR IGNORE INTO deliveries (incident_id, destination, is_escalation, priority, queued_at, due_at)"
+        " SELECT incident_id, ?, ?, substr(severity, 2), ?, ? FROM incidents WHERE incident_id = ?",
+        *(destination, is_escalation, tx.now, tx.now, incident_id),
     )
 
 
@@ -69,12 +70,11 @@ def acknowledge(tx: Transaction, incident_id: str, by: str) -> None:
 
 def close_alerts(tx: Transaction, resolution: Resolution, which: str, *values: Any, by_person: bool = False) -> None:
     """Close the open alerts that the SQL condition `which` selects, and the incidents left with none."""
-    closed = tx.rows(
-        f"UPDATE alerts SET expires_at = NULL, resolution = ? WHERE expires_at IS NOT NULL AND {which}"
-        " RETURNING incident_id",
-        *(resolution, *values),
-    )
-    for incident_id in {row[0] for row in closed}:
+    selected = f"expires_at IS NOT NULL AND {which}"
+    incident_ids = {row[0] for row in tx.rows(f"SELECT incident_id FROM alerts WHERE {selected}", *values)}
+    if incident_ids:
+        tx.run(f"UPDATE alerts SET expires_at = NULL, resolution = ? WHERE {selected}", resolution, *values)
+    for incident_id in incident_ids:
         if not tx.row("SELECT 1 FROM alerts WHERE incident_id = ? AND expires_at IS NOT NULL LIMIT 1", incident_id):
             _wind_down(tx, incident_id, resolution, by_person)
 
@@ -111,9 +111,22 @@ def escalate_if_all_refused(tx: Transaction, incident_id: str) -> None:
         _escalate(tx, incident)
 
 
+def reroute(tx: Transaction, incident_id: str) -> None:
+    """Follow the current routes, for an incident that was to go to a destination that is no longer configured."""
+    route = itinerary(tx.config, first_alert(tx, incident_id))
+    stored = msgspec.json.encode(route).decode()
+    tx.run("UPDATE incidents SET itinerary = ?, escalations = 0 WHERE incident_id = ?", stored, incident_id)
+    for destination in route.to:
+        queue_page(tx, incident_id, destination)
+    restart_escalation_timer(tx, incident_id)
+
+
 def _escalate(tx: Transaction, incident: sqlite3.Row) -> None:
     incident_id = incident["incident_id"]
     destination = _decode_itinerary(incident["itinerary"]).escalate_to[incident["escalations"]]
+    if destination not in by_name(tx.config.destinations):
+        reroute(tx, incident_id)
+        return
     queue_page(tx, incident_id, destination, is_escalation=True)
     tx.run("UPDATE incidents SET escalations = escalations + 1 WHERE incident_id = ?", incident_id)
     restart_escalation_timer(tx, incident_id)
@@ -126,10 +139,8 @@ def _join(tx: Transaction, group_key: str, alert: Alert, silence_id: str | None)
         *(group_key, tx.now - tx.config.alerting.group_seconds, silence_id),
     )
     # A session that someone resumed and that loops again is news to them.
-    was_resumed = (
-        "SELECT 1 FROM alerts WHERE session_id = ? AND +incident_id = ? AND resolution IN ('resumed', 'wrong')"
-    )
-    if incident_id is None or tx.row(was_resumed, alert.session_id, incident_id):
+    resumed = "SELECT 1 FROM alerts WHERE session_id = ? AND +incident_id = ? AND resolution IN ('resumed', 'wrong')"
+    if incident_id is None or tx.row(resumed, alert.session_id, incident_id):
         return None
     tx.run("UPDATE incidents SET resolve_at = NULL, resolution = NULL WHERE incident_id = ?", incident_id)
     tx.run(

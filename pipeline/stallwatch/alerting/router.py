@@ -179,7 +179,7 @@ class Router:
                 await asyncio.sleep(_TIMER_SECONDS)
 
     async def flush(self, patience_seconds: float = 0.0) -> int:
-        """In place of `run`: send what is due, and wait this long for the rest. Return how many pages are still owed."""
+        """In place of `run`: send what is due, and wait this long for the rest. Returns the pages still owed."""
         dispatcher = self._start_dispatcher()
         await self._change(self._keep_time)
         await dispatcher.flush(patience_seconds)

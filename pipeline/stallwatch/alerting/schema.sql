@@ -41,7 +41,7 @@ CREATE INDEX alerts_by_incident ON alerts (incident_id);
 CREATE INDEX alerts_by_session ON alerts (session_id);
 CREATE INDEX alerts_open ON alerts (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX alerts_open_by_incident ON alerts (incident_id) WHERE expires_at IS NOT NULL;
-CREATE INDEX alerts_to_count ON alerts (incident_id) WHERE escalated = 0;
+CREATE INDEX alerts_to_count ON alerts (incident_id, escalated, silenced);
 
 -- The outbox: what each destination has been told of each incident. The next message follows from the difference,
 -- so messages about one incident cannot overtake each other or pile up.
@@ -49,6 +49,7 @@ CREATE TABLE deliveries (
     incident_id TEXT NOT NULL REFERENCES incidents ON DELETE CASCADE,
     destination TEXT NOT NULL,
     is_escalation INTEGER NOT NULL,
+    priority INTEGER NOT NULL,       -- 1 to 3 for a page, by severity; 4 once it is delivered
     queued_at REAL NOT NULL,
     due_at REAL,                     -- when to look at it next
     delivered_at REAL,
@@ -62,7 +63,7 @@ CREATE TABLE deliveries (
     failed_at REAL,
     PRIMARY KEY (incident_id, destination)
 );
-CREATE INDEX deliveries_due ON deliveries (destination, due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX deliveries_due ON deliveries (destination, priority, due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX deliveries_undelivered ON deliveries (destination) WHERE delivered_at IS NULL;
 CREATE INDEX deliveries_failed ON deliveries (failed_at) WHERE failed_at IS NOT NULL;
 

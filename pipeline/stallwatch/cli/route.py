@@ -1,0 +1,85 @@
+"""`stallwatch route`: try the routes without a server."""
+
+import asyncio
+
+import click
+
+from stallwatch.alerting import rehearsal
+from stallwatch.alerting.routes import itinerary, matching_routes
+from stallwatch.cli.options import json_option, with_config
+from stallwatch.cli.output import print_json, say
+from stallwatch.cli.steering import KINDS, SEVERITIES, label_option
+from stallwatch.config import Config
+from stallwatch.config.alerting import WOULD_HAVE, by_name
+from stallwatch.events import UNKNOWN, Alert, AlertKind, Severity
+from stallwatch.events.times import format_duration
+
+
+@click.group()
+def command() -> None:
+    """Try the routes in the config. Needs no server."""
+
+
+@command.command("test")
+@click.option("--kind", type=KINDS, metavar="KIND", help="[default: stuck_in_loop, or a kind of that severity]")
+@click.option("--severity", type=SEVERITIES, help="[default: that of the kind]")
+@click.option("--task-type", metavar="NAME", default=UNKNOWN)
+@label_option
+@click.option("--send", is_flag=True, help="Send a test message, which really pages. Exit 1 if it is not accepted.")
+@click.option("--to", metavar="NAME", multiple=True, help="Send to this destination, whatever the routes say.")
+@with_config()
+@json_option
+def try_alert(
+    config: Config,
+    kind: AlertKind | None,
+    severity: Severity | None,
+    task_type: str,
+    labels: dict[str, str],
+    send: bool,
+    to: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Show what would be done about such an alert, and where it would go."""
+    _check_targets(config, to, send)
+    alert = config.policy.apply(rehearsal.sample_alert(kind, severity, task_type, labels))
+    route = itinerary(config, alert)
+    if not as_json:
+        _print_plan(config, alert)
+    errors = asyncio.run(rehearsal.send_sample(config, alert, to or route.to)) if send else {}
+    if as_json:
+        print_json(
+            {
+                "severity": alert.severity,
+                "kind": alert.kind,
+                "action": alert.action,
+                "routes": matching_routes(config, alert),
+                "to": route.to,
+                "escalate_to": route.escalate_to,
+                "sent": [{"destination": name, "error": error} for name, error in errors.items()],
+            }
+        )
+    else:
+        for name, error in errors.items():
+            say(f"Sent to {name}: {error or 'accepted'}", "red" if error else "green")
+    if send and (not errors or any(errors.values())):
+        raise click.exceptions.Exit(1)
+
+
+def _check_targets(config: Config, to: tuple[str, ...], send: bool) -> None:
+    if to and not send:
+        raise click.UsageError("--to goes with --send")
+    names = by_name(config.destinations)
+    if unknown := [name for name in to if name not in names]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of: {', '.join(names)}", param_hint="--to")
+
+
+def _print_plan(config: Config, alert: Alert) -> None:
+    route = itinerary(config, alert)
+    would_have = alert.evidence.get(WOULD_HAVE)
+    matched = ", ".join(f"routes[{index}]" for index in matching_routes(config, alert)) or "none matches"
+    say(f"Alert:   {alert.severity} {alert.kind}", "bold")
+    say(f"Action:  {alert.action}" + (f" (observe mode; it would {would_have})" if would_have else ""))
+    say(f"Routes:  {matched if config.routes else 'there are none, so every destination gets every alert'}")
+    say(f"Goes to: {', '.join(route.to) or 'nobody'}")
+    for step, name in enumerate(route.escalate_to, start=1):
+        say(f"Then to: {name}, if unacknowledged after {format_duration(step * route.ack_seconds)}")
