@@ -1,6 +1,5 @@
 """How commands find and call a running `serve`. Needs only the standard library."""
 
-import fcntl
 import http.client
 import json
 import os
@@ -17,8 +16,6 @@ from stallwatch.errors import ConfigError, StallwatchError, UnreachableError
 
 ADDRESS_FILE = "serve.url"
 
-_TIMEOUT_SECONDS = 120
-
 
 class ServerError(StallwatchError):
     """The server refused a request. With `retry_after` it asks to be tried again after that many seconds."""
@@ -30,7 +27,8 @@ class ServerError(StallwatchError):
 
 
 class Client:
-    def __init__(self, url: str, token: str | None = None) -> None:
+    def __init__(self, url: str, token: str | None = None, *, timeout: float = 120) -> None:
+        self._timeout = timeout
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         try:
@@ -56,7 +54,7 @@ class Client:
         target = self._parts.path + path + (f"?{pairs}" if pairs else "")
         connect = http.client.HTTPSConnection if self._parts.scheme == "https" else http.client.HTTPConnection
         try:
-            with closing(connect(self._parts.hostname or "", self._port, timeout=_TIMEOUT_SECONDS)) as connection:
+            with closing(connect(self._parts.hostname or "", self._port, timeout=self._timeout)) as connection:
                 connection.request(method, target, body, {"Content-Type": "application/json", **self._headers})
                 response = connection.getresponse()
                 return self._read(response, response.read())
@@ -105,6 +103,8 @@ def local_url(host: str, port: int) -> str:
 @contextmanager
 def announce(folder: Path, url: str) -> Iterator[None]:
     """Leave the server's address in its data folder. The lock dies with the process, so no stale address is used."""
+    import fcntl  # Not at the top: the guard uses this module on Windows too.
+
     with (folder / ADDRESS_FILE).open("w") as file:
         file.write(url)
         file.flush()
@@ -118,6 +118,8 @@ def announce(folder: Path, url: str) -> Iterator[None]:
 def _announced_address(folder: Path) -> str | None:
     try:
         with (folder / ADDRESS_FILE).open() as file:
+            import fcntl
+
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from stallwatch.config.section import Positive, Section
+from stallwatch.config.section import Section
 from stallwatch.errors import ConfigError, InputError
 from stallwatch.textfiles import read_text
 
@@ -14,7 +14,7 @@ TokenKind = Literal["ingest", "operator"]
 
 
 class ServerConfig(Section, frozen=True):
-    """Where `serve` listens, who may call it, and how often it does its rounds."""
+    """Where `serve` listens and who may call it."""
 
     host: str = "127.0.0.1"
     # 0 takes any free port.
@@ -25,8 +25,6 @@ class ServerConfig(Section, frozen=True):
     allowed_hosts: tuple[str, ...] = ()
     ingest_token_file: str | None = None
     operator_token_file: str | None = None
-    # How often baselines are refreshed and the metric and weekly rules are evaluated.
-    evaluate_seconds: Positive = 60.0
 
     def tokens(self, kind: TokenKind) -> list[str]:
         """From the environment and the token file. Several, split by commas or lines, allow rotation."""

@@ -33,6 +33,10 @@ def allow(role: Role) -> Callable[[H], H]:
     return mark
 
 
+def role_needed(request: web.Request) -> Role:
+    return getattr(request.match_info.handler, _ROLE_ATTRIBUTE, "operator")
+
+
 class Access:
     """The tokens and names of one server. Building it refuses settings that would leave the server open."""
 
@@ -137,7 +141,7 @@ def is_loopback(host: str) -> bool:
 
 @web.middleware
 async def _check_access(request: web.Request, handler: Handler) -> web.StreamResponse:
-    request.app[ACCESS].check(request, getattr(request.match_info.handler, _ROLE_ATTRIBUTE, "operator"))
+    request.app[ACCESS].check(request, role_needed(request))
     return await handler(request)
 
 

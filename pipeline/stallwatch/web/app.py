@@ -1,4 +1,4 @@
-"""Builds the application."""
+"""The application that every route is mounted on."""
 
 import time
 from collections.abc import Callable

@@ -1,0 +1,42 @@
+"""`stallwatch serve`"""
+
+import asyncio
+import logging
+import socket
+
+import click
+
+from stallwatch.alerting.check import require_destinations
+from stallwatch.cli.options import with_config
+from stallwatch.config import Config
+from stallwatch.server.process import bind, listening, log_to_stderr
+from stallwatch.server.service import open_service, running
+from stallwatch.server.stopping import run_until_stopped
+from stallwatch.web.access import Access
+
+log = logging.getLogger("stallwatch")
+
+
+@click.command("serve")
+@with_config("host", "port", "data", "clickhouse", "kafka")
+def command(config: Config) -> None:
+    """Take events, store them, route alerts, and serve the API and the dashboard.
+
+    Without --kafka it also detects. With it, start at least one `stallwatch worker`.
+    """
+    Access(config.server)  # Refuses unsafe settings before the port is open.
+    require_destinations(config)
+    log_to_stderr()
+    listener, config = bind(config)
+    with listener:
+        run_until_stopped(_serve(config, listener))
+    log.info("stopped")
+
+
+async def _serve(config: Config, listener: socket.socket) -> None:
+    async with open_service(config) as service, running(service.jobs()), listening(service, listener) as url:
+        detection = f"workers detect through Kafka at {config.kafka.servers}" if config.kafka.servers else "detecting"
+        log.info("serving on %s; %s; data folder %s", url, detection, config.store.data)
+        if not config.destinations:
+            log.info("no destination is configured, so alerts are stored and shown but page nobody")
+        await asyncio.Future()

@@ -1,0 +1,105 @@
+"""Sends replayed events to Kafka or to a running server. Needs only the base install."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import msgspec
+
+from stallwatch.client import Client, ServerError
+from stallwatch.config.kafka import KafkaConfig
+from stallwatch.errors import UnreachableError
+from stallwatch.events import DeadLetter, Event, Replay, encode_event
+from stallwatch.events.text import clip_text
+
+# Large enough to share the cost of an insert, small enough not to hold up live events behind it.
+_BATCH_RECORDS = 5000
+_BATCH_BYTES = 4 << 20
+
+
+class Batch(NamedTuple):
+    events: list[Event]
+    dead_letters: list[DeadLetter]
+
+
+@dataclass
+class Batcher:
+    """Cuts events into batches, each with the dead letters met on the way, and counts what passes."""
+
+    events: int = 0
+    sessions: set[str] = field(default_factory=set)
+    _letters: list[DeadLetter] = field(default_factory=list)
+
+    def keep(self, letter: DeadLetter) -> None:
+        self._letters.append(msgspec.structs.replace(letter, record=clip_text(letter.record)))
+
+    def batches(self, events: Iterable[Event]) -> Iterator[Batch]:
+        batch: list[Event] = []
+        size = 0
+        for event in events:
+            batch.append(event)
+            self.sessions.add(event.session_id)
+            size += len(encode_event(event))
+            if len(batch) >= _BATCH_RECORDS or size >= _BATCH_BYTES:
+                yield from self._cut(batch)
+                batch, size = [], 0
+        yield from self._cut(batch)
+
+    def _cut(self, events: list[Event]) -> Iterator[Batch]:
+        letters: list[DeadLetter] = []
+        size = 0
+        for letter in self._letters:
+            letters.append(letter)
+            size += len(letter.place) + len(letter.reason) + len(letter.record)
+            if size >= _BATCH_BYTES:
+                yield Batch([], letters)
+                letters, size = [], 0
+        self._letters = []
+        self.events += len(events)
+        if events or letters:
+            yield Batch(events, letters)
+
+
+def to_kafka(config: KafkaConfig, batches: Iterable[Batch], mode: Replay | None) -> None:
+    from stallwatch.stream.connection import quiet_client_logs
+    from stallwatch.stream.writer import KafkaWriter
+
+    quiet_client_logs()
+    with KafkaWriter(config) as writer:
+        for events, dead_letters in batches:
+            writer.write_dead_letters(dead_letters)
+            writer.write_events(events, replay=mode)
+            if len(events) < _BATCH_RECORDS // 10:
+                writer.flush()  # The end, or a folder being followed: report a failure now, not at the next event.
+
+
+@dataclass
+class Uploader:
+    """Rides out an overload or a restart of the server for `patience_seconds`, telling `on_wait` why."""
+
+    client: Client
+    patience_seconds: float
+    on_wait: Callable[[str], None]
+
+    def send_all(self, batches: Iterable[Batch], mode: Replay | None) -> None:
+        # Without patience: a wrong address or token should fail at once.
+        self.client.post("/v1/replay", {"mode": mode})
+        for batch in batches:
+            self._send({"mode": mode, **batch._asdict()})
+        self._send({"mode": mode, "last": True})
+
+    def _send(self, body: dict[str, object]) -> None:
+        failing_since = None
+        while True:
+            try:
+                self.client.post("/v1/replay", body)
+                return
+            except (ServerError, UnreachableError) as error:
+                wait = error.retry_after if isinstance(error, ServerError) else 1.0
+                if wait is None or time.monotonic() - (failing_since or time.monotonic()) >= self.patience_seconds:
+                    raise
+                if failing_since is None:
+                    failing_since = time.monotonic()
+                    self.on_wait(f"{error}; trying again")
+                time.sleep(wait)

@@ -1,0 +1,167 @@
+"""Adds the alerts that replayed sessions would have caused live, beyond those that one session shows by itself.
+
+Files come in any order, so this is done from the store and in event time, once a replay has come to rest.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from stallwatch import fleet
+from stallwatch.config import Config
+from stallwatch.detect import BaselineHistory, Detector, SessionState
+from stallwatch.detect.baselines import LENGTHS, alert_line
+from stallwatch.errors import NewerDataError
+from stallwatch.events import UNKNOWN, Alert, SessionSummary, Usage
+from stallwatch.report import Week, week_alerts
+from stallwatch.server.parts import Parts, Raised
+from stallwatch.server.sources import source_of
+from stallwatch.store import Store
+
+MARK_FILE = "replay-reviewed.json"
+MARK_VERSION = 1
+
+_DAY = 86400
+_RULE_STEPS_PER_WINDOW = 2
+# Baselines are sampled at a session's two ends. In between, the median would have to dip by this share.
+_MARGIN = 1 / 3
+
+_NEW = "FROM session_rows FINAL WHERE replay != '' AND arrival > {after:UInt64}"
+_LENGTHS = """
+    toUnixTimestamp64Milli(started_at) / 1000 AS began, toUnixTimestamp64Milli(last_event_at) / 1000 AS finished,
+    turns, tool_calls, seconds
+"""
+
+
+class _Mark(msgspec.Struct):
+    """The `arrival` of the last summary reviewed. Without it all is reviewed again, which only takes time."""
+
+    version: int
+    arrival: int = 0
+
+
+class ReplayReview:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._file = Path(parts.config.store.data) / MARK_FILE
+        self._after = _read_mark(self._file)
+        self._running = asyncio.Lock()
+
+    async def run(self) -> None:
+        """Review what was replayed since the last time. Ids are deterministic, so a repeat adds nothing."""
+        parts = self._parts
+        async with self._running:
+            groups = await parts.read(
+                parts.store.query,
+                f"SELECT task_type, max(arrival) AS latest {_NEW} GROUP BY task_type",
+                {"after": self._after},
+            )
+            if not groups:
+                return
+            for task_type in sorted({group["task_type"] for group in groups} - {UNKNOWN}):
+                await parts.route_and_store(await parts.read(self._anomalies, task_type))
+            # One moment at a time, since a rule looks in the store for what it has raised before.
+            moments = await parts.read(self._moments)
+            for moment in moments:
+                await parts.route_and_store(await parts.read(self._rule_alerts, moment))
+            await parts.route_and_store(await parts.read(self._regressions, moments))
+            self._after = max(group["latest"] for group in groups)
+            with contextlib.suppress(OSError):
+                self._file.write_bytes(msgspec.json.encode(_Mark(MARK_VERSION, self._after)))
+
+    def _anomalies(self, task_type: str) -> list[Raised]:
+        store, config = self._parts.store, self._parts.config
+        sessions = store.query(
+            f"SELECT session_id, {_LENGTHS} {_NEW} AND task_type = {{task_type:String}} ORDER BY began",
+            {"after": self._after, "task_type": task_type},
+        )
+        if not sessions:
+            return []
+        history = _history(store, config, task_type, sessions[0]["began"])
+        detector = Detector(config.detection, history)
+        raised = []
+        suspects = _suspects(sessions, history, config, task_type)
+        for session_id, events in groupby(store.history(suspects), key=lambda each: each.event.session_id):
+            state = SessionState(session_id=session_id)
+            for event, arrived_at, replay in events:
+                alerts = detector.observe(state, event, arrived_at)
+                if replay:
+                    raised += [Raised(each, replay != "quiet") for each in alerts if each.kind == "turn_count_anomaly"]
+        return raised
+
+    def _moments(self) -> list[float]:
+        """The times, none in the future, at which a rule's window first holds some of the new sessions."""
+        step = self._step_seconds()
+        rows = self._parts.store.query(
+            f"SELECT DISTINCT intDiv(toUnixTimestamp64Milli(started_at), {step * 1000:d}) AS step {_NEW}",
+            {"after": self._after},
+        )
+        now = self._parts.clock()
+        return sorted({min((row["step"] + 1) * step, now) for row in rows})
+
+    def _rule_alerts(self, moment: float) -> list[Raised]:
+        return self._of_replayed(fleet.evaluate_rules(self._parts.store, self._parts.config, moment))
+
+    def _regressions(self, moments: list[float]) -> list[Raised]:
+        """Of each finished week with new sessions, and of the next, which is compared with it."""
+        store, config = self._parts.store, self._parts.config
+        zone, now = config.report.zone(), self._parts.clock()
+        step = self._step_seconds()
+        weeks = {Week.containing(moment - back, zone) for moment in moments for back in (0, step)}
+        weeks |= {week.shifted(1) for week in weeks}
+        finished = sorted((week for week in weeks if week.end <= now), key=lambda week: week.end)
+        return self._of_replayed([alert for week in finished for alert in week_alerts(store, config, week)])
+
+    def _step_seconds(self) -> int:
+        return max(int(self._parts.config.metrics.window_hours * 3600 / _RULE_STEPS_PER_WINDOW), 1)
+
+    def _of_replayed(self, alerts: list[Alert]) -> list[Raised]:
+        """An alert that rests mostly on live sessions is the schedule's to raise."""
+        sources = [source_of(alert, self._parts.store, self._parts.config) for alert in alerts]
+        return [Raised(alert, source == "notify") for alert, source in zip(alerts, sources, strict=True) if source]
+
+
+def _history(store: Store, config: Config, task_type: str, since: float) -> BaselineHistory:
+    days = config.detection.baseline_days
+    history = BaselineHistory(days)
+    rows = store.query(
+        f"SELECT {_LENGTHS} FROM sessions WHERE task_type = {{task_type:String}} AND outcome = 'completed' "
+        "AND NOT stuck AND finished >= {since:Float64} ORDER BY finished",
+        {"task_type": task_type, "since": since - days * _DAY},
+    )
+    for row in rows:
+        summary = SessionSummary(
+            session_id="",
+            revision=0,
+            task_type=task_type,
+            started_at=row["began"],
+            last_event_at=row["finished"],
+            outcome="completed",
+            usage=Usage(**{length: row[length] for length in LENGTHS}),
+        )
+        history.add(summary)
+    return history
+
+
+def _suspects(sessions: list[dict[str, Any]], history: BaselineHistory, config: Config, name: str) -> Iterator[str]:
+    """The sessions long enough to be worth reading again."""
+    multiple = config.detection.rules_for(name).turn_multiple * (1 - _MARGIN)
+    for session in sessions:
+        baselines = [baseline for end in ("began", "finished") if (baseline := history.at(name, session[end]))]
+        if any(session[length] > alert_line(each, length, multiple) for each in baselines for length in LENGTHS):
+            yield session["session_id"]
+
+
+def _read_mark(file: Path) -> int:
+    try:
+        mark = msgspec.json.decode(file.read_bytes(), type=_Mark)
+    except (OSError, msgspec.DecodeError):
+        return 0
+    if mark.version > MARK_VERSION:
+        raise NewerDataError(str(file), mark.version, MARK_VERSION)
+    return mark.arrival
