@@ -1,0 +1,1 @@
+"""One module for each page. Each reads what its template needs and renders it."""

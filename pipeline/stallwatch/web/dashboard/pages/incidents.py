@@ -1,0 +1,31 @@
+"""The incidents page. It reads only the router, so that it works while the store is down."""
+
+import asyncio
+
+from aiohttp import web
+
+from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL
+from stallwatch.web.dashboard.rendering import page, render_page
+from stallwatch.web.services import ROUTER
+
+_OPEN_SHOWN = 100
+_RESOLVED_SHOWN = 20
+
+
+@page
+async def show_incidents(request: web.Request) -> web.Response:
+    router = request.app[ROUTER]
+    unresolved, resolved, silences = await asyncio.gather(
+        asyncio.to_thread(router.incidents, "open", limit=_OPEN_SHOWN),
+        asyncio.to_thread(router.incidents, "resolved", limit=_RESOLVED_SHOWN),
+        asyncio.to_thread(router.silences),
+    )
+    is_simulated = any(SIMULATED_LABEL in incident.alert.labels for incident in unresolved + resolved)
+    return await render_page(
+        request,
+        "incidents.html",
+        unresolved=unresolved,
+        resolved=resolved,
+        silences=silences,
+        is_simulated=is_simulated,
+    )

@@ -1,0 +1,40 @@
+"""The list of sessions, which the other pages link to with their filters."""
+
+import asyncio
+
+from aiohttp import web
+from msgspec import structs
+
+from stallwatch.web.dashboard import session_lists
+from stallwatch.web.dashboard.links import session_url
+from stallwatch.web.dashboard.parameters import choice_in, count_in
+from stallwatch.web.dashboard.rendering import page, render_page
+from stallwatch.web.dashboard.scope import read_scope
+from stallwatch.web.dashboard.session_lists import ORDERS, SEARCHES, STATES
+from stallwatch.web.services import ROUTER, STORE, with_store
+
+_PAGE_SIZE = 50
+
+
+@page
+async def show_sessions(request: web.Request) -> web.Response:
+    search = {name: request.query[name] for name in SEARCHES if request.query.get(name)}
+    if "id" in search and await asyncio.to_thread(request.app[STORE].session, search["id"]):
+        raise web.HTTPSeeOther(session_url(search["id"]))
+    scope = await read_scope(request, also=("state", "order", *SEARCHES))
+    state, order = choice_in(request, "state", STATES), choice_in(request, "order", ORDERS)
+    page_number = count_in(request, "page", 1)
+    held = await asyncio.to_thread(request.app[ROUTER].held)
+    listing = await with_store(
+        request,
+        session_lists.find,
+        structs.replace(scope.where, since=None, until=None) if state == "stuck" else scope.where,
+        held,
+        state=state,
+        order=order,
+        search=search,
+        limit=_PAGE_SIZE,
+        offset=(page_number - 1) * _PAGE_SIZE,
+    )
+    view = {"states": STATES, "state": state, "order": order, "search": search, "page_number": page_number}
+    return await render_page(request, "sessions.html", scope=scope, listing=listing, held=held, **view)

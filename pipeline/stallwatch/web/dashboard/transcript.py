@@ -1,0 +1,128 @@
+"""A session's transcript: its rows, the part of it that a page shows, and what happened between the steps."""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stallwatch.alerting import HistoryEntry
+from stallwatch.detect.budgets import format_amount
+from stallwatch.events import Alert
+from stallwatch.web.dashboard import wording
+from stallwatch.web.dashboard.charts import Tone
+from stallwatch.web.dashboard.folding import Row, fold
+from stallwatch.web.dashboard.links import session_url
+from stallwatch.web.dashboard.steps import Step
+
+PAGE_ROWS = 40
+_ROWS_BEFORE_OPENING = 6
+
+_DONE = {
+    "pause": ("Paused", "pause"),
+    "resume": ("Resumed", "resume"),
+    "stop": ("Stopped", "stop"),
+    "acknowledge": ("Acknowledged", "check"),
+    "wrong": ("Marked as a wrong alert", "check"),
+}
+
+
+class Note(NamedTuple):
+    title: str
+    text: str
+    tone: Tone
+    icon: str
+
+
+class Transcript:
+    def __init__(
+        self, session_id: str, steps: list[Step], alerts: Sequence[Alert] = (), history: Sequence[HistoryEntry] = ()
+    ) -> None:
+        self.session_id = session_id
+        self.steps = steps
+        self.rows = fold(steps)
+        self.looping: set[Step] = set()
+        # The first step of the latest loop.
+        self.onset: int | None = None
+        # The latest P1, unless someone has already called it wrong.
+        self.latest_loop = _latest_loop(alerts, history)
+        self._before: dict[int, list[Note]] = defaultdict(list)
+        self._after: dict[int, list[Note]] = defaultdict(list)
+        if not steps:
+            return
+        for alert in alerts:
+            self._place_alert(alert)
+        by_id = {alert.alert_id: alert for alert in alerts}
+        for entry in history:
+            self._place_decision(entry, by_id.get(entry.alert_id or ""))
+
+    def window(self, step_number: int) -> list[Row]:
+        """A page of rows with this step near its top, or all the way to the end if that is close."""
+        start = max(min(self._row_index(step_number) - _ROWS_BEFORE_OPENING, len(self.rows) - PAGE_ROWS), 0)
+        return self.rows[start : start + PAGE_ROWS]
+
+    def rows_between(self, first: int, last: int) -> list[Row]:
+        """The rows that begin within these steps."""
+        return [row for row in self.rows if first <= row.first <= last]
+
+    def notes_before(self, row: Row) -> list[Note]:
+        return self._before.get(row.first, [])
+
+    def notes_after(self, row: Row) -> list[Note]:
+        return self._after.get(row.first, [])
+
+    def step_url(self, step_number: int) -> str:
+        return session_url(self.session_id, step=step_number)
+
+    def part_url(self, part: str, first: int, last: int) -> str:
+        return session_url(self.session_id, part=part, first=first, last=last)
+
+    def _place_alert(self, alert: Alert) -> None:
+        raised = self._step_at(alert.seq or 0)
+        tone: Tone = "bad" if alert.severity == "P1" else "warn"
+        title = f"{alert.severity} at step {raised.number}"
+        self._after[self._row_start(raised)].append(Note(title, alert.summary, tone, "incidents"))
+        if isinstance(onset_seq := alert.evidence.get("onset_seq"), int):
+            onset = self._step_at(onset_seq)
+            self.onset = onset.number
+            self._before[self._row_start(onset)].append(
+                Note(f"The loop began at step {onset.number}", "", "bad", "loop")
+            )
+            self._mark_loop(onset, raised)
+
+    def _mark_loop(self, onset: Step, raised: Step) -> None:
+        """From the onset, and on past the alert for as long as that agent goes on repeating itself."""
+        for step in self.steps[onset.number - 1 :]:
+            if step.last.agent != raised.last.agent:
+                continue
+            if step.number > raised.number and (step.repeats is None or step.novelty):
+                return
+            self.looping.add(step)
+
+    def _place_decision(self, entry: HistoryEntry, cause: Alert | None) -> None:
+        done, icon = _DONE[entry.action]
+        title = f"Would have been {done.lower()} (observe mode)" if entry.observed else f"{done} by {entry.by}"
+        words = [wording.moment(entry.ts)]
+        if entry.extra_budget and (limits := entry.extra_budget.limits()):
+            words.append("added " + ", ".join(format_amount(name, amount) for name, amount in limits.items()))
+        if entry.note and not (cause and entry.note == cause.summary):
+            words.append(f"“{entry.note}”")
+        # The agent's clock need not agree with ours, but no decision comes before the alert that caused it.
+        done_by_then = max(bisect_right(self.steps, entry.ts, key=lambda step: step.last.ts or 0), 1)
+        number = max(done_by_then, self._step_at(cause.seq or 0).number if cause else 1)
+        self._after[self._row_start(self.steps[number - 1])].append(Note(title, " · ".join(words), "neutral", icon))
+
+    def _step_at(self, seq: int) -> Step:
+        index = bisect_left(self.steps, seq, key=lambda step: step.last.seq or 0)
+        return self.steps[min(index, len(self.steps) - 1)]
+
+    def _row_index(self, step_number: int) -> int:
+        return max(bisect_right(self.rows, step_number, key=lambda row: row.first) - 1, 0)
+
+    def _row_start(self, step: Step) -> int:
+        return self.rows[self._row_index(step.number)].first
+
+
+def _latest_loop(alerts: Sequence[Alert], history: Sequence[HistoryEntry]) -> Alert | None:
+    loops = [alert for alert in alerts if alert.kind == "stuck_in_loop"]
+    is_wrong = loops and any(entry.action == "wrong" and entry.alert_id == loops[-1].alert_id for entry in history)
+    return loops[-1] if loops and not is_wrong else None
