@@ -26,7 +26,7 @@ class Rules(Section, frozen=True):
 
     repeats: Repeats = 4.0
     similarity: Share = 0.85
-    wait_seconds: Positive = 1200.0
+    wait_seconds: Positive = 1800.0
     stalled_turns: PositiveInt = 12
     min_progress_per_turn: Share = 0.002
     turn_multiple: Multiple = 3.0

@@ -2,8 +2,9 @@
 
 from stallwatch.detect.baselines import BaselineHistory, Baselines, LiveBaselines
 from stallwatch.detect.detector import Detector
+from stallwatch.detect.explain import explain
 from stallwatch.detect.limit_texts import framework_limit
-from stallwatch.detect.loops import Suspicion
+from stallwatch.detect.loops import StepEvidence, Suspicion
 from stallwatch.detect.state import SessionState, decode_state, encode_state
 from stallwatch.detect.tracker import SessionTracker
 
@@ -14,8 +15,10 @@ __all__ = [
     "LiveBaselines",
     "SessionState",
     "SessionTracker",
+    "StepEvidence",
     "Suspicion",
     "decode_state",
     "encode_state",
+    "explain",
     "framework_limit",
 ]

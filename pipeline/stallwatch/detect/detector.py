@@ -1,5 +1,6 @@
 """The detection core: a session's state and one event in, alerts out. No I/O, no clock, no randomness."""
 
+from collections.abc import Callable
 from typing import Any
 
 from stallwatch.config.detection import DetectionConfig, Rules
@@ -7,7 +8,8 @@ from stallwatch.detect import ledger, session_alerts
 from stallwatch.detect.baselines import LENGTHS, Baselines, alert_line
 from stallwatch.detect.budgets import extend_budget, find_overspend
 from stallwatch.detect.limit_texts import framework_limit
-from stallwatch.detect.loops import LoopMemory, LoopWatch, Suspicion
+from stallwatch.detect.loops import LoopMemory, LoopWatch, StepEvidence, Suspicion
+from stallwatch.detect.loops.custom import CustomDetectors
 from stallwatch.detect.seen import mark_seen
 from stallwatch.detect.state import SessionState
 from stallwatch.events import Alert, Budget, Decision, Event, Replay, SessionEnd, ToolCall, Turn
@@ -17,11 +19,19 @@ from stallwatch.events.limits import MAX_SEQ
 class Detector:
     """Holds the config and baselines. All that changes is in the `SessionState` handed to each call."""
 
-    def __init__(self, config: DetectionConfig | None = None, baselines: Baselines | None = None) -> None:
+    def __init__(
+        self,
+        config: DetectionConfig | None = None,
+        baselines: Baselines | None = None,
+        on_step: Callable[[StepEvidence], None] | None = None,
+    ) -> None:
         self.config = config or DetectionConfig()
         self.baselines = baselines
-        self._default_watch = LoopWatch(self.config.rules_for(""))
-        self._watches = {name: LoopWatch(self.config.rules_for(name)) for name in self.config.task_types}
+        custom = CustomDetectors(self.config.detectors)
+        self._default_watch = LoopWatch(self.config.rules_for(""), custom, on_step)
+        self._watches = {
+            name: LoopWatch(self.config.rules_for(name), custom, on_step) for name in self.config.task_types
+        }
 
     def rules(self, state: SessionState) -> Rules:
         return self._watch(state).rules
@@ -30,7 +40,9 @@ class Detector:
         """The session's own budget, or else the one configured for its task type."""
         return state.budget or self.rules(state).budget
 
-    def observe(self, state: SessionState, event: Event, arrived_at: float, replay: Replay | None = None) -> list[Alert]:
+    def observe(
+        self, state: SessionState, event: Event, arrived_at: float, replay: Replay | None = None
+    ) -> list[Alert]:
         """Take one event. A missing `seq` or `ts` is filled in on the event; a copy changes nothing."""
         previous_seq = state.last_seq
         if event.seq is None:

@@ -1,0 +1,134 @@
+"""A call that the agent has not made before: real work, or the same attempt in disguise?"""
+
+from xxhash import xxh32_digest
+
+from stallwatch.detect.loops import results, waiting, weights, wording
+from stallwatch.detect.loops.actions import Change
+from stallwatch.detect.loops.call import Call, Finding
+from stallwatch.detect.loops.gauges import judge_numbers
+from stallwatch.detect.loops.memory import Step
+from stallwatch.detect.loops.results import Tone
+
+_DISAPPOINTING = (Tone.FAILED, Tone.MISSING, Tone.EMPTY)
+_SAME_REQUEST = (Change.RESPELLED, Change.REWORDED)
+
+
+def judge_attempt(call: Call) -> Finding:
+    if call.step.is_aside:
+        return Finding("a note or a pause", novelty=None)
+    novelty = call.learn()
+    if len(call.text or "") > results.SHORT_CHARS:
+        return _content(call, novelty) if novelty else _nothing_new(call, is_same_text=True)
+    if by_numbers := judge_numbers(call, None):
+        return by_numbers
+    tone = call.reading.tone
+    if tone in _DISAPPOINTING:
+        is_new_kind = _learn_shape(call)
+        if novelty and is_new_kind:
+            return Finding(f"{tone.value}, for the first time", keep=weights.AFTER_NEW_ERROR, novelty=novelty)
+        return _nothing_new(call, is_same_text=not novelty)
+    if wording.DOES_NOTHING.fullmatch(call.step.gist.partition("=")[2]) and _only_echoes(call):
+        return Finding("a command that does nothing", "no_op", weights.DOES_NOTHING)
+    if not novelty:
+        return _nothing_new(call, is_same_text=True)
+    if tone is Tone.ACK:
+        _count_change(call)
+        return call.news(novelty)
+    return _content(call, novelty)
+
+
+def _content(call: Call, novelty: float) -> Finding:
+    call.track.content_tool = call.step.tool
+    return call.news(novelty)
+
+
+def _count_change(call: Call) -> Finding:
+    call.track.changes += 1
+    call.step.changes_before = call.track.changes
+    return Finding("a new action was accepted", keep=weights.AFTER_CHANGE)
+
+
+def _learn_shape(call: Call) -> bool:
+    """Remember what a result says apart from its numbers and what it echoes. False if that was known."""
+    shape = xxh32_digest(results.shape_of(call.reading.masked, call.step.gist).encode(), call.track.seed + 1)
+    if shape in call.memory.lines:
+        return False
+    call.memory.lines += shape
+    return True
+
+
+def _only_echoes(call: Call) -> bool:
+    return len(results.shape_of(call.reading.masked, call.step.gist)) <= 60
+
+
+def _nothing_new(call: Call, *, is_same_text: bool) -> Finding:
+    tone, twin = call.reading.tone, call.same_outcome()
+    change, words, closest = call.closest()
+    if change is not Change.RETARGETED:
+        call.track.works_through_list = False
+    if excuse := _excuse(call, twin or closest, change):
+        return _count_change(call) if tone is Tone.ACK and excuse.pattern is None else excuse
+    if change is Change.RETARGETED and _is_past_the_end(call, words):
+        return Finding("reading on past the end", "past_the_end", weights.PAST_THE_END, closest)
+    if closest and _is_same_request(call, change, twin, is_same_text):
+        like = twin or closest
+        in_a_row = all(known.is_aside for known in call.steps_after(like))
+        weight = weights.NEAR_DUPLICATE if in_a_row else weights.NEAR_DUPLICATE_APART
+        return Finding("nearly the same call, and nothing new", "near_duplicate", weight, like)
+    if tone is Tone.FAILED or tone is Tone.MISSING:
+        return _error_again(call, change, twin, is_same_text)
+    if tone is Tone.EMPTY:
+        return Finding("another lookup found nothing")
+    if tone is not Tone.CONTENT or (change is Change.RETARGETED and call.comes_from_a_list(words)):
+        return _count_change(call)
+    return Finding("all of the result was seen before", "nothing_new", weights.NOTHING_NEW, twin)
+
+
+def _excuse(call: Call, like: Step | None, change: Change) -> Finding | None:
+    if like is None:
+        return None
+    if like.response == call.step.response:
+        return Finding("one of several calls made together")
+    if like.mark.seq < call.memory.request.seq:
+        return Finding("the first such call for the user's new request")
+    if call.step.waits or call.tool_rules.wait_seconds or any(known.waits for known in call.steps_after(like)[:1]):
+        if change is Change.RETARGETED or not call.has_failed:
+            return Finding("it has to wait")
+        return waiting.unchanged_poll(call, like, call.steps_after(like))
+    return None
+
+
+def _is_same_request(call: Call, change: Change, twin: Step | None, is_same_text: bool) -> bool:
+    tone = call.reading.tone
+    if change not in _SAME_REQUEST:
+        return False
+    if tone is Tone.EMPTY:
+        return True
+    if tone is Tone.ACK:
+        # Similar edits all say "ok" and are all work.
+        return change is Change.RESPELLED and twin is not None
+    if tone is Tone.BRIEF:
+        return twin is not None and twin.changes_before == call.track.changes
+    return is_same_text and (twin is not None or tone is not Tone.CONTENT)
+
+
+def _error_again(call: Call, change: Change, twin: Step | None, is_same_text: bool) -> Finding:
+    if call.reading.tone is Tone.MISSING:
+        # Looking for something else is a new question, unless the error names what this very call asks for again.
+        asks_again = is_same_text and any(
+            name in call.step.gist.lower() for name in results.quoted_names(call.reading.masked)
+        )
+        if not asks_again and change not in _SAME_REQUEST:
+            return Finding("another lookup found nothing")
+    weight = weights.SAME_ERROR if is_same_text else weights.SIMILAR_ERROR
+    return Finding("another attempt met the same error", "same_error", weight, twin)
+
+
+def _is_past_the_end(call: Call, words: list[str]) -> bool:
+    """Whether only a position moved on, in a tool that gave content before and now gives none."""
+    if call.track.content_tool != call.step.tool or call.reading.tone is Tone.CONTENT:
+        return False
+    if call.reading.tone is Tone.ACK and call.text and wording.SUCCESS.search(call.reading.masked):
+        return False
+    is_position = all(not word.rpartition("=")[2].strip("0123456789p:-") for word in words)
+    return is_position and bool(wording.PAGING.search(call.step.gist.lower()))

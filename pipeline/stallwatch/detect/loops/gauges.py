@@ -1,0 +1,87 @@
+"""Results of one shape whose numbers change: progress if they advance, an unreachable target if they only move."""
+
+from stallwatch.detect.loops import results, waiting, weights, wording
+from stallwatch.detect.loops.actions import Change
+from stallwatch.detect.loops.call import Call, Finding, hash_text
+from stallwatch.detect.loops.memory import Gauge, Step
+from stallwatch.detect.loops.results import Tone
+from stallwatch.detect.loops.trends import WINDOW, counts_up, is_trending
+
+_MAX_GAUGES = 3
+_MAX_COLUMNS = 6
+
+# A short run of random numbers often looks like a trend, so it delays a page without starting the count anew.
+_SURE_OF_TREND = 8
+_FLAT_AFTER_UNSURE_TREND = 3
+
+
+def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
+    """Judge a short result by its numbers, or return None to judge it as text. `earlier` is the same call, if any."""
+    if len(call.text or "") > results.SHORT_CHARS:
+        return None
+    reading = call.reading
+    written = wording.NUMBER.findall(reading.masked)[:_MAX_COLUMNS] if reading.gap is None else [str(reading.gap)]
+    if not written:
+        return None
+    is_open_ended = bool(wording.OPEN_ENDED.search(call.memory.request.text))
+    gauge = _take_reading(call, [float(number.replace(",", "")) for number in written], earlier, is_open_ended)
+    chases = bool(reading.gap) or reading.tone is Tone.FAILED or is_open_ended
+    if len(gauge.readings) == 1 or not (earlier or chases):
+        return None
+    columns = _moving_columns(call, gauge, written, is_same_call=earlier is not None)
+    if not columns:
+        only_counts_attempts = earlier and reading.tone is Tone.FAILED and gauge.readings[-1] != gauge.readings[-2]
+        return Finding("only a counter differs", "exact_repeat") if only_counts_attempts else None
+    if any(map(is_trending, columns)):
+        return _advance(call, gauge)
+    if _is_another_question(call, earlier, is_open_ended):
+        return None
+    if earlier and waiting.is_waiting(call, call.steps_after(earlier)):
+        return Finding("watching a number", novelty=1.0)
+    pattern = "unreachable_target" if chases else "nothing_new"
+    return Finding("numbers that move but get nowhere", pattern, like=earlier, gauge=gauge)
+
+
+def _take_reading(call: Call, numbers: list[float], earlier: Step | None, is_open_ended: bool) -> Gauge:
+    track, mark, gap = call.track, call.step.mark, call.reading.gap
+    shape = hash_text(call.step.tool + results.shape_of(call.reading.masked, call.step.gist), len(numbers))
+    gauge = next((known for known in track.gauges if known.shape == shape), None)
+    if gauge is None:
+        gauge = Gauge(shape, mark, news=call.memory.news)
+        track.gauges = [*track.gauges, gauge][-_MAX_GAUGES:]
+    # What the agent reads between two checks of the same gap does not excuse the gap.
+    outlives_news = gap and (earlier or is_open_ended)
+    if gap == 0 or (call.memory.news > gauge.news + 1 and not outlives_news):
+        gauge.flat_readings, gauge.onset = 0, mark
+    gauge.readings = [*gauge.readings, numbers][-WINDOW:]
+    gauge.flat_readings += 1
+    # The first reading is news itself, which must not count as news between readings.
+    gauge.news = call.memory.news - (len(gauge.readings) > 1)
+    return gauge
+
+
+def _moving_columns(call: Call, gauge: Gauge, written: list[str], *, is_same_call: bool) -> list[list[float]]:
+    echoed = () if is_same_call or call.reading.gap else wording.NUMBER.findall(call.step.gist)
+    columns = [
+        list(column)
+        for number, column in zip(written, zip(*gauge.readings, strict=True), strict=True)
+        if number not in echoed and min(column) != max(column)
+    ]
+    if call.reading.tone is Tone.FAILED and not call.reading.gap:
+        return [column for column in columns if not counts_up(column)]
+    return columns
+
+
+def _advance(call: Call, gauge: Gauge) -> Finding:
+    if len(gauge.readings) >= _SURE_OF_TREND:
+        gauge.flat_readings, gauge.onset = 1, call.step.mark
+    gauge.flat_readings = min(gauge.flat_readings, _FLAT_AFTER_UNSURE_TREND)
+    return Finding("numbers that advance", keep=weights.AFTER_NEWS, novelty=1.0)
+
+
+def _is_another_question(call: Call, earlier: Step | None, is_open_ended: bool) -> bool:
+    """Whether the numbers differ because the call asks about another item, as in an audit of many accounts."""
+    if earlier or call.reading.tone is Tone.FAILED or (is_open_ended and call.reading.gap):
+        return False
+    change, words, _ = call.closest()
+    return change is Change.RETARGETED and (not call.reading.gap or call.comes_from_a_list(words))

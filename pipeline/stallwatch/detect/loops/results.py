@@ -1,0 +1,180 @@
+"""What a result says, and whether any of it is news to the agent."""
+
+import re
+from enum import Enum
+from functools import lru_cache
+from itertools import repeat
+from typing import Any, NamedTuple
+
+from xxhash import xxh32_digest, xxh32_hexdigest
+
+from stallwatch.detect.loops import wording
+from stallwatch.detect.loops.actions import values_of
+from stallwatch.detect.loops.unknown import is_unknown
+from stallwatch.detect.loops.volatile import MASK, mask_volatile
+from stallwatch.events.text import DIGEST_PREFIX, NOTICE_PREFIX
+from stallwatch.events.values import as_text
+
+# 5 KB of state. A file longer than this is known by its whole hash, but not line by line.
+REMEMBERED_LINES = 1280
+_HASH_BYTES = 4
+
+SHORT_CHARS = 400
+_BRIEF_CHARS = 48
+_MAX_MASKED_CHARS = 16_000
+_MAX_MASKS_IN_NEW_ANSWER = 6
+_FEW_LINES = 4
+
+_NOTICES = re.compile(rf"(?:\s|\\n)*{re.escape(NOTICE_PREFIX)}[^\n]*")
+_RANKS = re.compile(r"^\W?\d{1,2}[.)\]] ", re.MULTILINE)
+_MARKUP = re.compile(r"</?\w+>")
+_DIGITS = re.compile(r"\d+")
+_WORD = re.compile(r"\w+")
+_QUOTED = re.compile(r"(?<!\w)['\"`]([^'\"`\s]{2,80})['\"`]")
+
+
+class Tone(Enum):
+    FAILED = "an error"
+    MISSING = "an error that says something does not exist"
+    EMPTY = "nothing found"
+    ACK = "a bare acknowledgement"
+    # Too short to tell from an acknowledgement, unless the agent is plainly asking the same thing again.
+    BRIEF = "a brief answer"
+    CONTENT = "content"
+
+
+class Reading(NamedTuple):
+    """A short result, or the two ends of a long one."""
+
+    masked: str
+    tone: Tone
+    pending: bool
+    gap: float | None
+
+
+def result_text(result: Any) -> str | None:
+    """The result as lines, without our own warnings. None if it is not known."""
+    if result is None:
+        return None
+    text = as_text(result)
+    if text[:1] in "{[" and "\n" not in text:
+        text = text.replace("},", "}\n").replace("\\n", "\n")
+    if NOTICE_PREFIX in text:
+        text = _NOTICES.sub("", text)
+    if "\n2" in text and _RANKS.search(text, 0, 200):
+        # The same hits in another order are the same hits.
+        text = _RANKS.sub("", text)
+    text = text.rstrip()
+    return None if is_unknown(text) else text
+
+
+def is_only_notice(result: Any) -> bool:
+    """Whether the guard answered in place of the tool."""
+    return isinstance(result, str) and result.startswith(NOTICE_PREFIX) and not _NOTICES.sub("", result).strip()
+
+
+def read(text: str, failed: bool) -> Reading:
+    half = SHORT_CHARS // 2
+    if len(text) <= SHORT_CHARS:
+        return _read_short(text, failed)
+    ends = _read_short(f"{text[:half]}\n{text[-half:]}", failed)
+    # Long content often mentions errors or emptiness without being either.
+    is_failure = failed or (ends.tone is Tone.FAILED and wording.FAILURE.search(ends.masked, 0, 30))
+    is_wordy_ack = len(text) < 4 * SHORT_CHARS and wording.SUCCESS.search(ends.masked[:80].partition("\n")[0])
+    tone = Tone.FAILED if is_failure else Tone.ACK if is_wordy_ack else Tone.CONTENT
+    return Reading(ends.masked, tone, _is_pending(ends.masked[-100:], ends.tone), None)
+
+
+@lru_cache(maxsize=2048)
+def _read_short(text: str, failed: bool) -> Reading:
+    masked = mask_volatile(text.lower().strip())
+    words = _MARKUP.sub(" ", masked).strip() if "<" in masked else masked
+    tone = _tone(words, failed)
+    return Reading(masked, tone, _is_pending(words, tone), wording.gap_in(words))
+
+
+def _is_pending(words: str, tone: Tone) -> bool:
+    if wording.TRY_LATER.search(words):
+        return True
+    return tone is not Tone.FAILED and bool(wording.PENDING.search(words)) and not wording.FINISHED.search(words)
+
+
+def _tone(words: str, failed: bool) -> Tone:
+    opening = words[:120]
+    if not failed and wording.FAILURE.search(opening):
+        failed = bool(wording.FAILURE.search(wording.NO_FAILURE.sub("", opening)))
+    if words.startswith(DIGEST_PREFIX):
+        # A hash could be of a mere "ok", so it counts only in an exact repeat.
+        return Tone.FAILED if failed else Tone.ACK
+    is_blank = not any(map(str.isalpha, words)) and len(words) < 8
+    if failed:
+        return Tone.MISSING if is_blank or wording.NOT_THERE.search(words) else Tone.FAILED
+    if wording.PASSED.search(words):
+        return Tone.BRIEF
+    if words in ("[]", "{}", "null", "none") or (len(words) < 200 and wording.NOTHING_FOUND.search(words)):
+        return Tone.EMPTY
+    if words in ("", "0", "1") or wording.SUCCESS.search(words):
+        return Tone.ACK
+    return Tone.BRIEF if len(words) <= _BRIEF_CHARS else Tone.CONTENT
+
+
+def shape_of(masked: str, action: str) -> str:
+    """A short result without its numbers and without the words that it echoes from the call."""
+    echoed = set(_WORD.findall(_DIGITS.sub("", action.lower())))
+    return " ".join(word for word in _WORD.findall(_DIGITS.sub("", masked)) if word not in echoed)
+
+
+def steady_text(text: str) -> str:
+    """A long result without its volatile parts, its lines in a fixed order."""
+    lines = mask_volatile(text[:_MAX_MASKED_CHARS].lower()).split("\n")
+    return "\n".join(sorted(lines)) + text[_MAX_MASKED_CHARS:]
+
+
+def learn_lines(known: bytearray, text: str, seed: int, action: str) -> float:
+    """Remember the lines of `text` and return the share of them that is new to the agent whose seed this is."""
+    lines = list(dict.fromkeys(text.encode(errors="replace").split(b"\n", REMEMBERED_LINES)))
+    hashes = list(map(xxh32_digest, lines, repeat(seed)))
+    unseen: list[bytes] = []
+    for checked, (line, digest) in enumerate(zip(lines, hashes, strict=True), 1):
+        if digest not in known:
+            unseen.append(line)
+            if len(unseen) > _FEW_LINES:
+                _remember(known, hashes)
+                return len(unseen) / checked
+    if not unseen:
+        return 0.0
+    # So little is new that it may be only a time, an id or an echo of the arguments.
+    steady = _steady_lines(unseen, action)
+    steady_hashes = [xxh32_digest(line.encode(), seed) for line in steady]
+    new = sum(digest not in known for digest in steady_hashes) if steady else len(unseen)
+    _remember(known, [*map(xxh32_digest, unseen, repeat(seed)), *steady_hashes])
+    return new / len(lines)
+
+
+def _steady_lines(lines: list[bytes], action: str) -> list[str]:
+    text = b"\n".join(lines).decode().lower()
+    if len(text) > 2 * SHORT_CHARS:
+        return []
+    for echo in values_of(action):
+        if len(echo) >= 4:
+            text = text.replace(echo.lower(), MASK)
+    text = mask_volatile(text)
+    # A page of ids or times is data, not noise.
+    return text.split("\n") if text.count(MASK) <= _MAX_MASKS_IN_NEW_ANSWER else []
+
+
+def _remember(known: bytearray, hashes: list[bytes]) -> None:
+    known += b"".join(hashes)
+    del known[: -REMEMBERED_LINES * _HASH_BYTES]
+
+
+def quoted_names(masked: str) -> list[str]:
+    """The things that an error names in quotes, each without its qualifiers: `orders` of `'shop.orders'`."""
+    return [name.rpartition(".")[2] or name for name in _QUOTED.findall(masked)]
+
+
+@lru_cache(maxsize=1024)
+def signature_of(tool: str, action: str, masked: str, is_fault: bool) -> str:
+    """A tool's fault is the same fault whatever was asked of it; any other loop is told by its call too."""
+    asked = "" if is_fault else _DIGITS.sub("", mask_volatile(action.lower()))
+    return xxh32_hexdigest(f"{tool}\n{asked}\n{shape_of(masked, action)}".encode(errors="replace"))
