@@ -14,7 +14,7 @@ from kafka.errors import KafkaError
 
 from infra.local_kafka import missing_programs
 from stallwatch.config.kafka import KafkaConfig
-from stallwatch.stream.topics import Topics, read_topic
+from stallwatch.stream.topics import Topics, ensure_topics, read_topic
 from tests.support.commands import eventually, free_port
 from tests.support.shared import ROOT, missing_program
 
@@ -102,6 +102,10 @@ class Fleet:
         self.config = KafkaConfig(**settings)
         self.topics = Topics(self.config)
         self.env = {f"STALLWATCH_KAFKA__{key.upper()}": str(value) for key, value in settings.items()}
+
+    def partitions(self):
+        """Creates the topics if need be."""
+        return ensure_topics(self.config)
 
     def produce(self, records, topic=None):
         """Send as an outside program would: each record is a dict of `KafkaProducer.send` arguments."""

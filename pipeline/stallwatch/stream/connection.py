@@ -11,6 +11,9 @@ from kafka.errors import KafkaError
 from stallwatch.config.kafka import KafkaConfig
 from stallwatch.errors import ConfigError, UnreachableError
 
+# By name, as kafka-python and aiokafka each have these classes.
+_NO_ANSWER = frozenset({"KafkaConnectionError", "KafkaTimeoutError", "NodeNotReadyError", "RequestTimedOutError"})
+
 
 def client_options(config: KafkaConfig) -> dict[str, Any]:
     """The arguments that kafka-python and aiokafka have in common."""
@@ -40,7 +43,7 @@ def blocking_options(config: KafkaConfig) -> dict[str, Any]:
 
 def unreachable(config: KafkaConfig, error: BaseException | None = None) -> UnreachableError:
     name = type(error).__name__
-    if error is None or isinstance(error, TimeoutError) or "Timeout" in name or "Connection" in name:
+    if error is None or isinstance(error, OSError) or name in _NO_ANSWER:
         login = "" if config.security_protocol == "PLAINTEXT" else ", the certificates and the login"
         return UnreachableError(
             f"cannot reach Kafka at {config.servers} ({config.security_protocol}); check the address{login}"

@@ -12,9 +12,9 @@ from aiokafka.errors import KafkaError
 
 from stallwatch.config.kafka import KafkaConfig
 from stallwatch.errors import InputError
-from stallwatch.events import Alert, DeadLetter, Event, SessionSummary
+from stallwatch.events import Alert, DeadLetter, Event, Replay, SessionSummary
 from stallwatch.stream.connection import client_options, unreachable
-from stallwatch.stream.records import QUIET, Record, event_to_store, place_of, read_json
+from stallwatch.stream.records import Record, event_to_store, place_of, read_json, replay_of
 from stallwatch.stream.topics import Topics
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,14 @@ _MAX_BATCH_BYTES = 16 << 20
 
 class RaisedAlert(NamedTuple):
     alert: Alert
-    # False for a session that was replayed without `--notify`.
-    notify: bool
+    replay: Replay | None
+
+
+class ArrivedEvent(NamedTuple):
+    event: Event
+    replay: Replay | None
+    # The record's timestamp: the broker's clock on a topic that we created.
+    arrived_at: float
 
 
 class BatchReader(Generic[T]):
@@ -115,14 +121,21 @@ class BatchReader(Generic[T]):
             return None
 
 
-def event_reader(config: KafkaConfig, linger_seconds: float = 0.5) -> BatchReader[Event]:
+def event_reader(config: KafkaConfig, linger_seconds: float = 0.5) -> BatchReader[ArrivedEvent]:
     """Every event has `seq` and `ts`. Unreadable records come back through the dead letters."""
-    return BatchReader(config, Topics(config).events, event_to_store, linger_seconds=linger_seconds)
+
+    def decode(record: Record) -> ArrivedEvent | None:
+        event = event_to_store(record)
+        if event is None:
+            return None
+        return ArrivedEvent(event, replay_of(record) if record.headers else None, record.timestamp / 1000)
+
+    return BatchReader(config, Topics(config).events, decode, linger_seconds=linger_seconds)
 
 
 def alert_reader(config: KafkaConfig, group: str | None = None) -> BatchReader[RaisedAlert]:
     def decode(record: Record) -> RaisedAlert:
-        return RaisedAlert(read_json(record, Alert), notify=QUIET not in record.headers)
+        return RaisedAlert(read_json(record, Alert), replay_of(record))
 
     return BatchReader(config, Topics(config).alerts, decode, group=group)
 

@@ -75,6 +75,9 @@ class ControlListener:
                         self._hear(record)
 
     def _hear(self, record: Record) -> None:
+        if record.value is None:  # The session was deleted.
+            self._latest.pop((record.key or b"").decode(errors="replace"), None)
+            return
         try:
             decision = read_json(record, Decision)
         except StallwatchError as error:
@@ -88,4 +91,7 @@ class ControlListener:
         if len(self._latest) > _MAX_SESSIONS:
             self._latest.popitem(last=False)
         if self._on_decision:
-            self._on_decision(decision)
+            try:
+                self._on_decision(decision)
+            except Exception:  # One session's fault must not deafen the others.
+                log.exception("could not apply a decision to the session %r", decision.session_id)

@@ -143,8 +143,8 @@ class KafkaEmitter:
 
     def _drop(self, reason: str) -> None:
         self.dropped += 1
-        if self.dropped.bit_count() == 1:  # The 1st, 2nd, 4th, 8th..., so that a long outage cannot flood the log.
-            log.warning("%d events for Kafka at %s dropped so far: %s", self.dropped, self._config.servers, reason)
+        if self.dropped == 1:
+            log.warning("dropping events for Kafka at %s: %s (logged once)", self._config.servers, reason)
 
 
 def _size(record: Outgoing) -> int:

@@ -8,9 +8,9 @@ from typing import Self
 from aiokafka.errors import KafkaError
 
 from stallwatch.config.kafka import KafkaConfig
-from stallwatch.events import Baseline, DeadLetter, Decision, Event
+from stallwatch.events import Baseline, DeadLetter, Decision, Event, Replay
 from stallwatch.stream.connection import unreachable
-from stallwatch.stream.records import DECISION, Outgoing, event_record, json_record
+from stallwatch.stream.records import DECISION, FORGET, Outgoing, event_record, json_record
 from stallwatch.stream.sender import Sender
 from stallwatch.stream.topics import Topics, ensure_topics, read_topic
 
@@ -39,9 +39,8 @@ class Publisher:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._sender.stop(), _CLOSE_SECONDS)
 
-    async def publish_events(self, events: Iterable[Event], *, notify: bool = True) -> None:
-        """With `notify` false, the alerts of these sessions are stored but page nobody."""
-        await self._deliver([event_record(self._topics.events, event, notify=notify) for event in events])
+    async def publish_events(self, events: Iterable[Event], replay: Replay | None = None) -> None:
+        await self._deliver([event_record(self._topics.events, event, replay) for event in events])
 
     async def publish_dead_letters(self, letters: Iterable[DeadLetter]) -> None:
         await self._deliver([json_record(self._topics.dead_letters, letter.place, letter) for letter in letters])
@@ -51,6 +50,11 @@ class Publisher:
         decisions = list(decisions)
         await self._deliver([json_record(self._topics.events, each.session_id, each, DECISION) for each in decisions])
         await self._deliver([json_record(self._topics.control, each.session_id, each) for each in decisions])
+
+    async def publish_forget(self, session_id: str) -> None:
+        """Have its worker drop the session's state, and remove its decision from the control topic."""
+        order = json_record(self._topics.events, session_id, {"session_id": session_id}, FORGET)
+        await self._deliver([order, Outgoing(self._topics.control, order.key, None)])
 
     async def publish_baselines(self, baselines: Iterable[Baseline]) -> None:
         """Make these the only baselines that the workers have. Only the differences are sent."""

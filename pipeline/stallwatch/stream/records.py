@@ -1,13 +1,13 @@
 """What our Kafka records look like: keys, headers and values. No I/O."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, get_args
 
 import msgspec
 from kafka.partitioner.default import murmur2
 
 from stallwatch.errors import InputError, NewerDataError
-from stallwatch.events import DeadLetter, Event, decode_event, encode_event
+from stallwatch.events import DeadLetter, Event, Replay, decode_event, encode_event
 from stallwatch.events.limits import MAX_EPOCH_SECONDS
 
 T = TypeVar("T")
@@ -17,12 +17,14 @@ FORMAT_VERSION = 1
 
 # On every record that is not an event. A record without it is of version 1.
 FORMAT: Header = ("stallwatch-format", str(FORMAT_VERSION).encode())
-# On replayed events and on the alerts they cause: store them, but page nobody.
-QUIET: Header = ("stallwatch-quiet", b"1")
 # On a worker's copy of an event that had a wrong key or was in the wrong partition.
 REKEYED: Header = ("stallwatch-rekeyed", b"1")
-# On a decision in the events topic, which is how it reaches its worker in order with the session's events.
-DECISION: Header = ("stallwatch-decision", b"1")
+# Orders travel in the events topic, so that they reach the right worker in order with the session's events.
+_ORDER = "stallwatch-order"
+DECISION: Header = (_ORDER, b"decision")
+FORGET: Header = (_ORDER, b"forget")
+# On replayed events, and on the alerts that they cause.
+_REPLAY: dict[Replay, Header] = {mode: ("stallwatch-replay", mode.encode()) for mode in get_args(Replay)}
 
 _DEAD_LETTER_BYTES = 100_000
 
@@ -50,12 +52,24 @@ class Outgoing(NamedTuple):
     partition: int | None = None
 
 
-def event_record(topic: str, event: Event, *, notify: bool = True) -> Outgoing:
-    return Outgoing(topic, event.session_id.encode(), encode_event(event), () if notify else (QUIET,))
+def event_record(topic: str, event: Event, replay: Replay | None = None) -> Outgoing:
+    return Outgoing(topic, event.session_id.encode(), encode_event(event), replay_headers(replay))
 
 
 def json_record(topic: str, key: str, value: object, *headers: Header) -> Outgoing:
     return Outgoing(topic, key.encode(), msgspec.json.encode(value), (FORMAT, *headers))
+
+
+def replay_headers(replay: Replay | None) -> tuple[Header, ...]:
+    return (_REPLAY[replay],) if replay else ()
+
+
+def replay_of(record: Record) -> Replay | None:
+    return next((mode for mode, header in _REPLAY.items() if header in record.headers), None)
+
+
+def is_order(record: Record) -> bool:
+    return any(name == _ORDER for name, _ in record.headers)
 
 
 def home_partition(key: bytes, partitions: int) -> int:
@@ -90,7 +104,7 @@ def read_event(record: Record) -> Event:
 
 def event_to_store(record: Record) -> Event | None:
     """The event with the `seq` that a worker gives it, or None if this is not the record to store it from."""
-    if DECISION in record.headers:
+    if record.headers and is_order(record):
         return None
     try:
         event = read_event(record)
@@ -104,6 +118,7 @@ def event_to_store(record: Record) -> Event | None:
     return event
 
 
-def dead_letter(record: Record, reason: str) -> DeadLetter:
-    text = (record.value or b"")[:_DEAD_LETTER_BYTES].decode(errors="replace")
-    return DeadLetter(place=place_of(record), reason=reason[:1000].encode(errors="replace").decode(), record=text)
+def dead_letter(place: str, reason: str, value: bytes | None) -> DeadLetter:
+    """Clipped and made valid UTF-8, so that sending it cannot fail in turn."""
+    text = (value or b"")[:_DEAD_LETTER_BYTES].decode(errors="replace")
+    return DeadLetter(place=place, reason=reason[:1000].encode(errors="replace").decode(), record=text)

@@ -9,7 +9,7 @@ from kafka import KafkaProducer
 from kafka.errors import KafkaError
 
 from stallwatch.config.kafka import KafkaConfig
-from stallwatch.events import DeadLetter, Event
+from stallwatch.events import DeadLetter, Event, Replay
 from stallwatch.stream.connection import blocking_options, naming_the_broker
 from stallwatch.stream.records import Outgoing, event_record, json_record
 from stallwatch.stream.topics import Topics, ensure_topics
@@ -42,9 +42,8 @@ class KafkaWriter:
             with suppress(KafkaError):
                 self._producer.close(timeout=0)
 
-    def write_events(self, events: Iterable[Event], *, notify: bool = True) -> None:
-        """With `notify` false, the alerts of these sessions are stored but page nobody."""
-        self.write(event_record(self._topics.events, event, notify=notify) for event in events)
+    def write_events(self, events: Iterable[Event], replay: Replay | None = None) -> None:
+        self.write(event_record(self._topics.events, event, replay) for event in events)
 
     def write_dead_letters(self, letters: Iterable[DeadLetter]) -> None:
         self.write(json_record(self._topics.dead_letters, letter.place, letter) for letter in letters)
