@@ -1,7 +1,6 @@
 """Options that several commands share."""
 
 import functools
-import re
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -10,7 +9,7 @@ import click
 
 from stallwatch.config import load_config
 from stallwatch.events import Alert
-from stallwatch.events.times import epoch_seconds
+from stallwatch.events.times import duration_seconds, epoch_seconds
 
 Command = Callable[..., None]
 
@@ -21,8 +20,6 @@ _FLAGS = {
     "host": ("server.host", "ADDRESS", "The address to listen on."),
     "port": ("server.port", "N", "The port to listen on."),
 }
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])")
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON on standard output.")
 fail_on_option = click.option(
@@ -51,12 +48,6 @@ def with_config(*flags: str) -> Callable[[Command], Command]:
 def exit_if_failing(alerts: Iterable[Alert], fail_on: str | None) -> None:
     if fail_on and any(alert.severity <= fail_on.upper() for alert in alerts):
         raise click.exceptions.Exit(1)
-
-
-def duration_seconds(text: str) -> float | None:
-    """Read a span such as `90s`, `30m` or `7d`; None if the text is not one."""
-    found = _DURATION.fullmatch(text.strip().lower())
-    return float(found[1]) * _SECONDS_IN[found[2]] if found else None
 
 
 class Moment(click.ParamType):

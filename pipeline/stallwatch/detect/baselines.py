@@ -15,7 +15,7 @@ LENGTHS = ("turns", "tool_calls", "seconds")
 _SMALLEST_MEDIAN = {"turns": 1.0, "tool_calls": 2.0, "seconds": 60.0}
 
 # The median has settled long before this many sessions, and it bounds memory and time.
-_MAX_SAMPLE = 2000
+MAX_SAMPLE = 2000
 
 
 class Baselines(Protocol):
@@ -62,7 +62,7 @@ class BaselineHistory:
         if not completed:
             return None
         end = bisect_right(completed, ts, key=itemgetter(0))
-        start = max(bisect_left(completed, ts - self._window_seconds, key=itemgetter(0)), end - _MAX_SAMPLE)
+        start = max(bisect_left(completed, ts - self._window_seconds, key=itemgetter(0)), end - MAX_SAMPLE)
         if start == end:
             return None
         latest = self._latest.get(task_type)

@@ -10,6 +10,8 @@ _ZONE_WORD = re.compile(r"\s*(?:UTC|GMT|Z)$", re.IGNORECASE)
 _SPACED_OFFSET = re.compile(r"\s+(?=[+-]\d\d:?\d\d$)")
 _SLASHED_DATE = re.compile(r"^(\d{4})[/.](\d\d)[/.](\d\d)")
 _NAMED_MONTH = re.compile(r"\d\s+[A-Za-z]{3,9}\s+\d{4}")
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdw])")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 # As seconds this is the year 5138 and as milliseconds 1973, so the unit is never in doubt.
 _TOO_LARGE_FOR_SECONDS = 1e11
@@ -33,6 +35,12 @@ def epoch_seconds(value: float | str | datetime) -> float:
 
 def to_datetime(seconds: float) -> datetime:
     return datetime.fromtimestamp(round(seconds, 3), UTC)
+
+
+def duration_seconds(text: str) -> float | None:
+    """Read a span such as `90s`, `30m` or `7d`; None if the text is not one."""
+    found = _DURATION.fullmatch(text.strip().lower())
+    return float(found[1]) * _SECONDS_IN[found[2]] if found else None
 
 
 def format_duration(seconds: float) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stallwatch.config import Config
-from stallwatch.detect.baselines import _MAX_SAMPLE as MAX_SAMPLE
+from stallwatch.detect.baselines import MAX_SAMPLE
 from stallwatch.detect.baselines import LENGTHS
 from stallwatch.events import UNKNOWN, Baseline, Spread
 from stallwatch.store import Store

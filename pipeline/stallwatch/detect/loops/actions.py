@@ -6,9 +6,10 @@ from itertools import groupby
 from typing import Any
 
 from rapidfuzz import fuzz
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Prefix
 
 from stallwatch.detect.loops.unknown import is_cut_short, is_unknown
+from stallwatch.detect.loops.wording import FILLER
 from stallwatch.events.values import as_text, parse_if_json
 
 _NONCES = re.compile(r"_+\w?|.*nonce|cache_?bust\w*|(?:request|trace|correlation)_?id|attempt|retry(?:_?count)?", re.I)
@@ -23,7 +24,6 @@ _CODE = re.compile(r"[=|>{}\\$`]| -\w")
 _ATTEMPT = re.compile(r"\b(?:attempt|try|retry)[ =#:]{0,3}\d+")
 _MAX_DEPTH = 8
 _MAX_FILLED_WORDS = 5
-_SAME_WORD = 0.85
 
 GIST_CHARS = 240
 
@@ -131,21 +131,37 @@ def _changed_words(lines: list[str], other_lines: list[str]) -> list[str]:
 
 def _is_substitution(old: list[str], new: list[str], dropped: list[str], added: list[str]) -> bool:
     """Whether `new` is `old` with other values in the same few places, as when a template is filled in."""
-    before, after = "".join(dropped), "".join(added)
-    if before.isalpha() and after.isalpha() and Indel.normalized_similarity(before, after) >= _SAME_WORD:
-        return False  # `order` to `orders` is a second try; `order1` to `order2` is a second order.
+    old_values, new_values = ([word for word in words if word not in FILLER] for words in (dropped, added))
+    if not old_values or not new_values or all(any(_is_same_word(a, b) for a in old_values) for b in new_values):
+        return False
     return len(set(added)) <= _MAX_FILLED_WORDS and _template(old, dropped) == _template(new, added)
+
+
+def _is_same_word(first: str, second: str) -> bool:
+    """`policy` to `policies` is a second try; `order1` to `order2` is a second order."""
+    stem = Prefix.similarity(first, second)
+    shorter, longer = sorted((len(first), len(second)))
+    return (first + second).isalpha() and stem >= max(3, shorter - 1) and longer - stem <= 3
 
 
 def _template(words: list[str], values: list[str]) -> list[str]:
     return [word for word, _ in groupby("" if word in values else word for word in words)]
 
 
+def stands_in(word: str, text: str) -> bool:
+    at = text.find(word)
+    while at >= 0:
+        if not (text[at - 1 : at].isalnum() or text[at + len(word) : at + len(word) + 1].isalnum()):
+            return True
+        at = text.find(word, at + 1)
+    return False
+
+
 def names_something_in(word: str, sources: str) -> bool:
-    """Whether `word`, or the name at the end of a path, stands in `sources` as a word of its own."""
-    name = word.rpartition("/")[2].partition(".")[0]
-    return any(
-        len(part) > 2 and re.search(rf"(?<![a-z0-9]){re.escape(part)}(?![a-z0-9])", sources)
-        for part in {word, name}
-        if part in sources
-    )
+    """Whether `word`, or a part of it if it is a path, stands in `sources` as a word of its own."""
+    parts = [word, *(part.partition(".")[0] for part in word.split("/")[-2:])]
+    return any(len(part) > 2 and stands_in(part, sources) for part in parts)
+
+
+def is_alike(gist: str, earlier: str, similarity: float) -> bool:
+    return fuzz.ratio(gist, earlier) >= similarity * 100

@@ -2,7 +2,7 @@
 
 from xxhash import xxh32_digest
 
-from stallwatch.detect.loops import results, waiting, weights, wording
+from stallwatch.detect.loops import actions, results, waiting, weights, wording
 from stallwatch.detect.loops.actions import Change
 from stallwatch.detect.loops.call import Call, Finding
 from stallwatch.detect.loops.gauges import judge_numbers
@@ -68,8 +68,11 @@ def _nothing_new(call: Call, *, is_same_text: bool) -> Finding:
         call.track.works_through_list = False
     if excuse := _excuse(call, twin or closest, change):
         return _count_change(call) if tone is Tone.ACK and excuse.pattern is None else excuse
-    if change is Change.RETARGETED and _is_past_the_end(call, words):
-        return Finding("reading on past the end", "past_the_end", weights.PAST_THE_END, closest)
+    if closest and change is Change.RETARGETED:
+        if _is_past_the_end(call, words):
+            return Finding("reading on past the end", "past_the_end", weights.PAST_THE_END, closest)
+        if tone is Tone.CONTENT or tone is Tone.FAILED:
+            change = _what_the_new_value_changes(call, words, closest)
     if closest and _is_same_request(call, change, twin, is_same_text):
         like = twin or closest
         in_a_row = all(known.is_aside for known in call.steps_after(like))
@@ -78,8 +81,8 @@ def _nothing_new(call: Call, *, is_same_text: bool) -> Finding:
     if tone is Tone.FAILED or tone is Tone.MISSING:
         return _error_again(call, change, twin, is_same_text)
     if tone is Tone.EMPTY:
-        return Finding("another lookup found nothing")
-    if tone is not Tone.CONTENT or (change is Change.RETARGETED and call.comes_from_a_list(words)):
+        return Finding("another lookup found nothing", keep=weights.AFTER_CHANGE)
+    if tone is not Tone.CONTENT or call.track.works_through_list:
         return _count_change(call)
     return Finding("all of the result was seen before", "nothing_new", weights.NOTHING_NEW, twin)
 
@@ -96,6 +99,12 @@ def _excuse(call: Call, like: Step | None, change: Change) -> Finding | None:
             return Finding("it has to wait")
         return waiting.unchanged_poll(call, like, call.steps_after(like))
     return None
+
+
+def _what_the_new_value_changes(call: Call, words: list[str], closest: Step) -> Change:
+    """A value from a list makes the next item of a batch. One from nowhere that leaves the answer as it was is noise."""
+    is_alike = actions.is_alike(call.step.gist, closest.gist, call.rules.similarity)
+    return Change.REWORDED if not call.comes_from_a_list(words) and is_alike else Change.RETARGETED
 
 
 def _is_same_request(call: Call, change: Change, twin: Step | None, is_same_text: bool) -> bool:
@@ -119,7 +128,7 @@ def _error_again(call: Call, change: Change, twin: Step | None, is_same_text: bo
             name in call.step.gist.lower() for name in results.quoted_names(call.reading.masked)
         )
         if not asks_again and change not in _SAME_REQUEST:
-            return Finding("another lookup found nothing")
+            return Finding("another lookup found nothing", keep=weights.AFTER_CHANGE)
     weight = weights.SAME_ERROR if is_same_text else weights.SIMILAR_ERROR
     return Finding("another attempt met the same error", "same_error", weight, twin)
 

@@ -129,23 +129,27 @@ class Call:
 
     def comes_from_a_list(self, words: list[str]) -> bool:
         """Whether the agent took these new words from something it read, as batch work does and a nonce does not."""
-        memory = self.memory
-        if not self.track.works_through_list:
-            # A word from the very result that keeps coming back is a rewording, not the next item.
-            sources = (
-                f"{memory.request.text}\n{memory.context.replace((self.text or '')[:_CONTEXT_PER_RESULT], '')}".lower()
-            )
-            self.track.works_through_list = any(actions.names_something_in(word, sources) for word in words)
-        return self.track.works_through_list
+        memory, track = self.memory, self.track
+        # A word from the result that keeps coming back, or from an earlier try, is a rewording and not the next item.
+        used = "\n".join([self.reading.masked, *(known.gist for known in memory.steps[-_COMPARED_STEPS:])]).lower()
+        if all(actions.stands_in(word, used) for word in words):
+            track.works_through_list = False
+        elif not track.works_through_list:
+            sources = f"{memory.request.text}\n{memory.context}".lower()
+            track.works_through_list = all(actions.names_something_in(word, sources) for word in words)
+        return track.works_through_list
 
 
 def closest_step(
     memory: LoopMemory, track: Track, tool: str, gist: str, similarity: float
 ) -> tuple[Change, list[str], Step | None]:
-    """How a call differs from the latest of the agent's last few calls that is related to it."""
+    """How a call differs from the closest of the agent's last few calls."""
+    closest: tuple[Change, list[str], Step | None] = (Change.UNRELATED, [], None)
     for known in reversed(memory.steps[-_COMPARED_STEPS:]):
         if known.tool == tool and known.seed == track.seed and known.gist and known.gist != gist:
             change, words = actions.compare(gist, known.gist, similarity)
-            if change is not Change.UNRELATED:
+            if change is Change.RESPELLED or change is Change.REWORDED:
                 return change, words, known
-    return Change.UNRELATED, [], None
+            if change is Change.RETARGETED and closest[2] is None:
+                closest = change, words, known
+    return closest

@@ -50,6 +50,7 @@ def describe(memory: LoopMemory, track: Track, alarm: Alarm, agent: str | None) 
         repeats=alarm.repeats,
         signature=stable_id(sorted({clue.signature for clue in telling}))[:16],
         onset_seq=onset.seq,
+        onset_ts=onset.ts,
         agent=agent,
         paged=memory.is_looping and alarm.pages,
         spent=Waste(

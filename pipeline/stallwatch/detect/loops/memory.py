@@ -20,10 +20,11 @@ _FORGOTTEN_BELOW = 0.35
 class Mark(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """A place in the session, with what had been spent before it."""
 
-    seq: int = 0
-    turns: int = 0
-    tokens: int = 0
-    cost_usd: float = 0.0
+    seq: int
+    ts: float
+    turns: int
+    tokens: int
+    cost_usd: float
 
 
 class Step(msgspec.Struct, array_like=True, gc=False):
@@ -182,6 +183,7 @@ class Suspicion(msgspec.Struct, kw_only=True):
     repeats: int
     signature: str
     onset_seq: int
+    onset_ts: float
     agent: str | None = None
     paged: bool = False
     spent: Waste = field(default_factory=Waste)
@@ -225,6 +227,3 @@ class LoopMemory(msgspec.Struct, omit_defaults=True):
     calm_steps: float = 0.0
     calm_steps_needed: int = 0
     custom: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-    def mark(self, seq: int) -> Mark:
-        return Mark(seq, self.turns, self.tokens, self.cost_usd)

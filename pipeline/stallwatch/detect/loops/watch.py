@@ -59,7 +59,8 @@ class LoopWatch:
         if len(memory.tracks) > _AGENTS_IN_FULL:
             sorted(memory.tracks.values(), key=attrgetter("last_seq"))[-_AGENTS_IN_FULL - 1].slim()
         previous_at, memory.last_at = memory.last_at, ts
-        mark = Mark(seq, memory.turns, memory.tokens, memory.cost_usd)
+        mark = Mark(seq, ts, memory.turns, memory.tokens, memory.cost_usd)
+        finding: Finding | None
         if isinstance(event, ToolCall):
             finding, alarm = self._observe_call(memory, track, event, mark)
         elif event.role == "assistant":
@@ -109,7 +110,7 @@ class LoopWatch:
     ) -> tuple[Finding, Alarm | None]:
         if track.response:
             # What a call cost is what its response cost.
-            mark = Mark(mark.seq, track.response.turns, track.response.tokens, track.response.cost_usd)
+            mark = Mark(mark.seq, mark.ts, track.response.turns, track.response.tokens, track.response.cost_usd)
         elif not memory.has_turns:
             memory.turns += 1
         track.response_calls += 1

@@ -23,7 +23,8 @@ NO_FAILURE = re.compile(
 )
 _NOT_THERE = (
     r"no (?:\w+ ){0,2}(?:match|result|hit|row|record|item|file|entr|data|such|more|found|reference|occurrence)\w*"
-    r"|(?:not|\w+n't) (?:be )?(?:found|find|exist)|\w*notfound\w*|not_found|0 (?:match|result|hit|row|record|item)\w*|404"
+    r"|(?:not|\w+n't) (?:be )?(?:found|find|exist)|\w*notfound\w*|not_found"
+    r"|0 (?:match|result|hit|row|record|item)\w*|404"
 )
 NOT_THERE = _any_word(_NOT_THERE)
 NOTHING_FOUND = _any_word(rf"{_NOT_THERE}|nothing|empty|eof|end of \w+|(?:past|beyond) the end|out of range")
