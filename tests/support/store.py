@@ -21,6 +21,20 @@ def store(store_config):
         yield opened
 
 
+@pytest.fixture(params=["embedded", "server"])
+def either_config(request, store_config):
+    """Runs the test once for each size."""
+    if request.param == "embedded":
+        return store_config
+    return load_config(overrides={"store.clickhouse": request.getfixturevalue("clickhouse_url")})
+
+
+@pytest.fixture
+def either_store(either_config):
+    with Store.open(either_config) as opened:
+        yield opened
+
+
 def fill(store, events, config=None):
     """Detect, then store the events, summaries and alerts. Returns the alerts."""
     events = list(events)

@@ -1,8 +1,6 @@
 """The `[metrics]` section."""
 
-from datetime import UTC, tzinfo
 from typing import Annotated
-from zoneinfo import ZoneInfo
 
 from msgspec import Meta
 
@@ -13,7 +11,7 @@ Percent = Annotated[float, Meta(ge=0, le=100)]
 
 
 class MetricsConfig(Section, frozen=True):
-    """The fleet metrics' alert rules and the weekly report."""
+    """The fleet metrics' alert rules."""
 
     evaluate_seconds: Positive = 60.0
     # The rules look at the sessions that started this far back.
@@ -27,18 +25,3 @@ class MetricsConfig(Section, frozen=True):
     escalation_rate_percent: Percent = 90.0
     # Labels whose values are each judged alone, as task types are.
     rule_labels: tuple[str, ...] = ()
-
-    # Where a week begins and ends.
-    timezone: str = "UTC"
-    regression_percent: Positive = 50.0
-    regression_min_sessions: PositiveInt = 20
-
-    def __post_init__(self) -> None:
-        try:
-            self.zone()
-        except (KeyError, ValueError, OSError):
-            raise ValueError(f"`timezone` must be a name such as Europe/Paris, not {self.timezone!r}") from None
-
-    def zone(self) -> tzinfo:
-        # UTC must work on a slim image that has no time zone files.
-        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)

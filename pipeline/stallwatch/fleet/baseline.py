@@ -3,8 +3,7 @@
 from typing import Any
 
 from stallwatch.config import Config
-from stallwatch.detect.baselines import MAX_SAMPLE
-from stallwatch.detect.baselines import LENGTHS
+from stallwatch.detect.baselines import LENGTHS, MAX_SAMPLE
 from stallwatch.events import UNKNOWN, Baseline, Spread
 from stallwatch.store import Store
 from stallwatch.store.filter import milliseconds

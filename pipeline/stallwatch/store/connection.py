@@ -22,7 +22,7 @@ _REPLY_SECONDS = 120
 _DATABASE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 _URL_OPTIONS = ("ca_cert", "client_cert", "client_cert_key", "server_host_name", "send_receive_timeout")
 _URL_FORM = "write it like http://user:password@host:8123/database, with special characters percent-encoded"
-_ENGINE_MESSAGE = re.compile(r"DB::\w*Exception: (.*?)(?: \(version |$)", re.DOTALL)
+_ENGINE_MESSAGE = re.compile(r".*DB::\w*Exception: (.*?)(?: \(version |$)", re.DOTALL)
 
 # The driver logs a traceback for each failure that it also raises.
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
@@ -126,7 +126,7 @@ class Connection:
         try:
             yield
         except (ClickHouseError, StreamFailureError, HTTPError, OSError) as error:
-            if refusal := _ENGINE_MESSAGE.search(str(error)):
+            if refusal := _ENGINE_MESSAGE.match(str(error)):
                 raise StoreError(f"{self.name} refused: {self._safe(refusal[1])}") from None
             raise UnreachableError(f"cannot reach {self.name}: {self._safe(_root_cause(error))}") from None
 

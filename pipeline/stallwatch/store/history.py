@@ -35,11 +35,11 @@ _OPEN_SESSIONS = """
     WHERE stored > events OR last_heard_at >= {heard_since:Float64}
 """
 
-_PAGE = f"""
+_PAGE = """
     SELECT session_id, arrival, json, heard_at, replay FROM event_rows FINAL
-    WHERE session_id IN {{ids:Array(String)}} AND session_id >= {{id:String}}
-        AND (session_id, arrival) > ({{id:String}}, {{arrival:UInt64}})
-    ORDER BY session_id, arrival LIMIT {_EVENTS_PER_QUERY}
+    WHERE session_id IN {ids:Array(String)} AND session_id >= {id:String}
+        AND (session_id, arrival) > ({id:String}, {arrival:UInt64})
+    ORDER BY session_id, arrival LIMIT {limit:UInt64}
 """
 
 
@@ -56,7 +56,7 @@ def read(query: Query, session_ids: Iterable[str]) -> Iterator[Received]:
     for ids in in_groups(session_ids):
         after = {"id": "", "arrival": 0}
         while True:
-            rows = query(_PAGE, {"ids": ids, **after})
+            rows = query(_PAGE, {"ids": ids, "limit": _EVENTS_PER_QUERY, **after})
             for row in rows:
                 yield Received(decode_stored_event(row["json"]), row["heard_at"], row["replay"] or None)
             if len(rows) < _EVENTS_PER_QUERY:

@@ -4,9 +4,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from stallwatch.events import Event
-
-Replay = Literal["quiet", "notify"]
+from stallwatch.events import Event, Replay
 
 
 class Received(NamedTuple):

@@ -64,7 +64,7 @@ def _session_row(session: SessionSummary) -> Row:
         waste.turns,
         min(waste.tokens, _MAX_UINT64),
         waste.cost_usd,
-        getattr(session, "replay", None) or "",
+        session.replay or "",
         _encode(session),
         _maturity(session),
     )

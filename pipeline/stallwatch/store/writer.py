@@ -1,9 +1,9 @@
 """Group commit. An insert costs about the same for one row as for a thousand, so waiting callers share one."""
 
 import threading
-import time
 from collections.abc import Iterable
 from concurrent.futures import Future
+from time import time_ns
 from typing import Generic
 
 from stallwatch.store.connection import Connection
@@ -48,7 +48,7 @@ class TableWriter(Generic[Record]):
 
     def _insert(self, rows: list[Row]) -> None:
         # Each row gets its own nanosecond, so that the order of arrival can be told even if the clock steps back.
-        first = max(time.time_ns(), self._last_arrival + 1)
+        first = max(time_ns(), self._last_arrival + 1)
         self._last_arrival = first + len(rows) - 1
         with self._connection.client() as client:
             client.insert(
