@@ -1,5 +1,7 @@
 """A real Kafka for tests: one broker for the whole run, and topics of its own for each test."""
 
+import asyncio
+import itertools
 import json
 import socket
 import subprocess
@@ -14,6 +16,7 @@ from kafka.errors import KafkaError
 
 from infra.local_kafka import missing_programs
 from stallwatch.config.kafka import KafkaConfig
+from stallwatch.stream.sender import Sender
 from stallwatch.stream.topics import Topics, ensure_topics, read_topic
 from tests.support.commands import eventually, free_port
 from tests.support.shared import ROOT, missing_program
@@ -56,8 +59,9 @@ class Broker:
         self._process.kill()
         self._process.wait()
 
-    def restart(self):
+    def restart(self, settings=None):
         self.stop()
+        self._settings |= settings or {}
         self.start()
 
     @contextmanager
@@ -107,12 +111,26 @@ class Fleet:
         """Creates the topics if need be."""
         return ensure_topics(self.config)
 
-    def produce(self, records, topic=None):
+    def produce(self, records, topic=None, **options):
         """Send as an outside program would: each record is a dict of `KafkaProducer.send` arguments."""
-        with closing(KafkaProducer(bootstrap_servers=self.broker.address, linger_ms=10, batch_size=1 << 18)) as client:
+        options = {"bootstrap_servers": self.broker.address, "linger_ms": 10, "batch_size": 1 << 18, **options}
+        with closing(KafkaProducer(**options)) as client:
             sent = [client.send(topic or self.topics.events, **record) for record in records]
             client.flush()
             assert all(each.succeeded() for each in sent)
+
+    def send(self, records):
+        """Create the topics and send many `Outgoing` records, several times faster than `produce`."""
+
+        async def send():
+            sender, remaining = Sender(self.config), iter(records)
+            await sender.start()
+            while batch := list(itertools.islice(remaining, 5000)):
+                await sender.deliver(batch)
+            await sender.stop()
+
+        self.partitions()
+        asyncio.run(send())
 
     def records(self, topic):
         return list(read_topic(self.config, topic))

@@ -4,10 +4,12 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from tests.support.commands import STALLWATCH, eventually
+from tests.support.commands import STALLWATCH, eventually, free_port
 
 _READY = re.compile(r"ready: partitions \[(.*)\]")
 
@@ -18,6 +20,7 @@ class WorkerProcess:
         with log_file.open("wb") as log:
             self.process = subprocess.Popen(command, env=env, cwd=log_file.parent, stdout=log, stderr=log)
         self.pid = self.process.pid
+        self.port = None
 
     def log(self):
         return self._log_file.read_text()
@@ -25,6 +28,18 @@ class WorkerProcess:
     def assignments(self):
         """The partitions that it has had after each rebalance."""
         return [{int(number) for number in re.findall(r"\d+", found)} for found in _READY.findall(self.log())]
+
+    def get(self, path):
+        with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{self.port}{path}") as reply:
+            return reply.read().decode()
+
+    def metrics(self):
+        samples = (line.split() for line in self.get("/metrics").splitlines() if not line.startswith("#"))
+        return {name: float(value) for name, value in samples}
+
+    def peak_memory(self):
+        """In bytes. Linux only."""
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) * 1024
 
     def wait_ready(self, rebalances=1):
         def is_ready():
@@ -75,6 +90,12 @@ class Workers:
         log_file = self._folder / f"worker-{len(self.started)}.log"
         self.started.append(WorkerProcess(command, os.environ | self.fleet.env | self._env | env, log_file))
         return self.started[-1]
+
+    def start_monitored(self, **env):
+        port = free_port()
+        worker = self.start("--port", port, **env)
+        worker.port = port
+        return worker
 
     def wait_balanced(self):
         """Wait until every running worker has some partitions, and no two have the same."""

@@ -34,9 +34,9 @@ class RaisedAlert(NamedTuple):
 
 class ArrivedEvent(NamedTuple):
     event: Event
-    replay: Replay | None
     # The record's timestamp: the broker's clock on a topic that we created.
     arrived_at: float
+    replay: Replay | None
 
 
 class BatchReader(Generic[T]):
@@ -128,7 +128,7 @@ def event_reader(config: KafkaConfig, linger_seconds: float = 0.5) -> BatchReade
         event = event_to_store(record)
         if event is None:
             return None
-        return ArrivedEvent(event, replay_of(record) if record.headers else None, record.timestamp / 1000)
+        return ArrivedEvent(event, record.timestamp / 1000, replay_of(record) if record.headers else None)
 
     return BatchReader(config, Topics(config).events, decode, linger_seconds=linger_seconds)
 

@@ -54,9 +54,9 @@ class KafkaEmitter:
             while self._queued_bytes > self._max_bytes:
                 self._queued_bytes -= _size(self._queue.popleft())
                 self._drop("the queue is full")
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._run, name="stallwatch-emitter", daemon=True)
-                self._thread.start()
+            if not self._is_started:
+                threading.Thread(target=self._run, name="stallwatch-emitter", daemon=True).start()
+                self._is_started = True
             self._changed.notify_all()
 
     def flush(self, timeout: float = _EXIT_SECONDS) -> bool:
@@ -79,7 +79,7 @@ class KafkaEmitter:
         self._queue: deque[Outgoing] = deque()
         self._queued_bytes = 0
         self._unacknowledged_bytes = 0
-        self._thread: threading.Thread | None = None
+        self._is_started = False
         self._pid = os.getpid()
 
     def _notice_fork(self) -> None:

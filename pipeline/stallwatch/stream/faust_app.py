@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 import faust
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, KafkaTimeoutError
+from faust.app import base
 from faust.stores import memory
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, Message
@@ -47,7 +48,7 @@ class _Phase(Enum):
 class DetectionApp(faust.App):
     """Runs a `Worker` in the workers' consumer group, and is that worker's `Group`. Opens no port."""
 
-    class BootStrategy(faust.App.BootStrategy):
+    class BootStrategy(base.BootStrategy):
         # Faust's producer is not idempotent, and a commit does not wait for its buffer; the worker has a `Sender`.
         enable_kafka_producer = False
 
