@@ -54,24 +54,37 @@ class Chart(NamedTuple):
 
     @property
     def runs(self) -> list[list[Mark]]:
-        """Unbroken stretches of values. A line is not drawn across a time without data."""
+        """Unbroken stretches of values. Only a faint line is drawn across a time without data."""
         return [list(run) for has_value, run in groupby(self.marks, lambda mark: mark.y is not None) if has_value]
 
 
-def plot(data: Sequence[Datum], guides: Sequence[Guide] = (), *, top: float | None = None, columns: int = 1) -> Chart:
-    """Lay values out in at least `columns` equal columns, over an axis from zero with room for all and the guides."""
-    if top is None:
-        top = 1.08 * max([*(datum.value or 0 for datum in data), *(guide.value for guide in guides), 0]) or 1
+def plot(
+    data: Sequence[Datum],
+    guides: Sequence[Guide] = (),
+    *,
+    top: float | None = None,
+    from_zero: bool = True,
+    columns: int = 1,
+) -> Chart:
+    """Lay values out in at least `columns` equal columns, over an axis with room for them and for the guides."""
+    values = [datum.value for datum in data if datum.value is not None] + [guide.value for guide in guides] or [0]
+    low, high = 0 if from_zero else min(values), max(values)
+    bottom = max(low - (high - low) / 2, 0) if low < high else 0
+    span = (top - bottom if top else 1.08 * (high - bottom)) or 1
+
+    def y(value: float) -> float:
+        return round(100 - share(value - bottom, span), 2)
+
     width = 100 / max(len(data), columns)
     marks = [
-        Mark(datum, round(index * width, 3), round(width, 3), None if datum.value is None else _y(datum.value, top))
+        Mark(datum, round(index * width, 3), round(width, 3), None if datum.value is None else y(datum.value))
         for index, datum in enumerate(data)
     ]
     rules: list[Rule] = []
     for guide in sorted(guides, key=lambda guide: guide.value):
-        at = _y(guide.value, top)
+        at = y(guide.value)
         rules.append(Rule(guide, at, min(at, rules[-1].label_at - _LABEL_HEIGHT) if rules else at))
-    return Chart(marks, rules, top)
+    return Chart(marks, rules, bottom + span)
 
 
 def share(value: float, whole: float) -> float:
@@ -84,7 +97,3 @@ def round_step(span: float, most_steps: int) -> int:
     rough = max(span / most_steps, 1)
     power = int(10 ** math.floor(math.log10(rough)))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-
-
-def _y(value: float, top: float) -> float:
-    return round(100 - share(value, top), 2)

@@ -46,6 +46,8 @@ def readable(value: Any) -> str:
     """An object as one `key: value` per line with its strings unquoted, since most hold code or prose."""
     if isinstance(value, dict) and value:
         return "\n".join(f"{key}: {_plain(item)}" for key, item in sorted(value.items()))
+    if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        return "\n".join(map(_plain, value))
     return _plain(value)
 
 

@@ -17,6 +17,7 @@ CATALOGUE = web.AppKey("dashboard_catalogue", Catalogue)
 ALL_TIME = "all"
 RANGES = {"1h": "1h", "24h": "24h", "7d": "7d", "28d": "4w", ALL_TIME: "All"}
 
+_WEEK_SECONDS = 7 * 86400
 _FILTERS = ("since", "until", "task_type", "label")
 
 
@@ -58,7 +59,7 @@ class Scope:
 async def read_scope(
     request: web.Request, *, default_days: int = 7, task_type: str | None = None, also: tuple[str, ...] = ()
 ) -> Scope:
-    """With no time in the address, show the last days, or everything if they are empty, as after a replay."""
+    """With no time in the address, show the last days; or all, if the last week is empty, as after a replay."""
     now = request.app[CLOCK]()
     query = [(name, value) for name, value in request.query.items() if name in _FILTERS + also and value]
     bounded = [pair for pair in query if pair != ("since", ALL_TIME)]
@@ -70,7 +71,8 @@ async def read_scope(
         asyncio.to_thread(catalogue.task_types, now), asyncio.to_thread(catalogue.labels, now)
     )
     scope = Scope(where, now, request.query.get("since") or ALL_TIME, query, task_types, labels)
-    start = now - default_days * 86400
-    if request.query.get("since") or where.until is not None or scope.period.latest < start:
+    if request.query.get("since") or where.until is not None or scope.period.latest < now - _WEEK_SECONDS:
         return scope
-    return Scope(structs.replace(where, since=start), now, f"{default_days}d", query, task_types, labels)
+    return Scope(
+        structs.replace(where, since=now - default_days * 86400), now, f"{default_days}d", query, task_types, labels
+    )

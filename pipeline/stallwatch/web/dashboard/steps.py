@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from rapidfuzz import fuzz
+
+from stallwatch.detect import StepEvidence
 from stallwatch.events import Event, ToolCall, Turn, stable_id
 from stallwatch.events.values import as_text
 
-if TYPE_CHECKING:
-    from stallwatch.detect import StepEvidence
+_SIMILAR_PERCENT = 80
+_COMPARED_CHARS = 2000
 
 
 @dataclass(slots=True, eq=False)
@@ -62,7 +65,7 @@ class Step:
         return self.last.agent, self.is_user, self.text
 
 
-def build_steps(events: Sequence[Event], evidence: Iterable["StepEvidence"]) -> list[Step]:
+def build_steps(events: Sequence[Event], evidence: Iterable[StepEvidence]) -> list[Step]:
     """Number the steps from 1, and link each repeat to what it repeats."""
     steps = _pair_turns_with_calls(events)
     by_seq = {event.seq: step for step in steps for event in step.events}
@@ -75,6 +78,7 @@ def build_steps(events: Sequence[Event], evidence: Iterable["StepEvidence"]) -> 
         if earlier and earlier.number < step.number:
             step.repeats = earlier
     _link_identical(steps)
+    _link_fruitless(steps)
     for step in steps:
         step.family = step.repeats.family if step.repeats else step.number
     return steps
@@ -102,3 +106,20 @@ def _link_identical(steps: list[Step]) -> None:
         key = stable_id(*step.content)
         step.repeats = latest.get(key, step.repeats)
         latest[key] = step
+
+
+def _link_fruitless(steps: list[Step]) -> None:
+    """Some patterns, such as a target that gets no closer, name no earlier step. A tool's last call serves."""
+    latest: dict[tuple[str | None, str], Step] = {}
+    for step in steps:
+        if not step.call:
+            continue
+        earlier = latest.get((step.call.agent, step.call.tool))
+        if earlier and not step.repeats and step.score and step.novelty == 0 and _is_similar(step, earlier):
+            step.repeats = earlier
+        latest[step.call.agent, step.call.tool] = step
+
+
+def _is_similar(step: Step, other: Step) -> bool:
+    pairs = zip(map(str, step.content), map(str, other.content), strict=True)
+    return all(fuzz.ratio(one[:_COMPARED_CHARS], two[:_COMPARED_CHARS]) >= _SIMILAR_PERCENT for one, two in pairs)

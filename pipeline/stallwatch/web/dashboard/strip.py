@@ -10,14 +10,13 @@ from stallwatch.web.dashboard.transcript import Transcript
 
 # A longer session shares columns between steps; a shorter one is padded, so that its columns stay slim.
 _MOST_COLUMNS = 150
-_FEWEST_COLUMNS = 40
+_FEWEST_COLUMNS = 50
 
 
 class Strip(NamedTuple):
     novelty: Chart
     # For each column, from 0 to 1, where 1 raises a P1.
     evidence: list[float]
-    steps_per_column: int
 
 
 def draw_strip(transcript: Transcript) -> Strip:
@@ -25,7 +24,7 @@ def draw_strip(transcript: Transcript) -> Strip:
     groups = [transcript.steps[start : start + size] for start in range(0, len(transcript.steps), size)]
     data = [_datum(transcript, group) for group in groups]
     evidence = [min(max(step.score for step in group), 1) for group in groups]
-    return Strip(plot(data, top=1, columns=_FEWEST_COLUMNS), evidence, size)
+    return Strip(plot(data, top=1, columns=_FEWEST_COLUMNS), evidence)
 
 
 def _datum(transcript: Transcript, steps: list[Step]) -> Datum:

@@ -9,6 +9,7 @@ from stallwatch.web.dashboard.scope import Scope
 _HOUR, _DAY = 3600, 86400
 _SIZES = (60, 300, 900, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR, _DAY, 2 * _DAY, 7 * _DAY, 28 * _DAY)
 _MOST_BUCKETS = 30
+_FEWEST_BUCKETS = 7
 
 # The epoch was a Thursday; counting from four days later makes weeks start on Monday.
 _FIRST_MONDAY = 4 * _DAY
@@ -27,6 +28,10 @@ class Timeline(NamedTuple):
         last = max(first, end if where.until is None else where.until - 0.001)
         wanted = (last - first) / _MOST_BUCKETS
         size = next((size for size in _SIZES if size >= wanted), math.ceil(wanted / _SIZES[-1]) * _SIZES[-1])
+        return cls.covering(first, last, size)
+
+    @classmethod
+    def covering(cls, first: float, last: float, size: int) -> "Timeline":
         start = int((first - _FIRST_MONDAY) // size * size + _FIRST_MONDAY)
         return cls(start, size, int((last - start) // size) + 1)
 
@@ -35,6 +40,23 @@ class Timeline(NamedTuple):
         """A session's bucket. One from an agent whose clock runs ahead goes into the last."""
         index = f"intDiv(toUnixTimestamp64Milli(started_at) - {self.start * 1000:d}, {self.size * 1000:d})"
         return f"greatest(least({index}, {self.buckets - 1:d}), 0)"
+
+    def widened(self, most_buckets: float) -> "Timeline":
+        """Wider buckets, each made of whole ones of these, so that a rate is not worked out from a handful."""
+        end = self.start + self.size * self.buckets
+        chosen = self
+        for size in _SIZES:
+            wider = Timeline.covering(self.start, end - 1, size)
+            if (
+                size % self.size == 0
+                and chosen.buckets > most_buckets
+                and _FEWEST_BUCKETS <= wider.buckets < chosen.buckets
+            ):
+                chosen = wider
+        return chosen
+
+    def bucket_at(self, seconds: float) -> int:
+        return int((seconds - self.start) // self.size)
 
     def bounds(self, bucket: int) -> tuple[int, int]:
         return max(self.start + bucket * self.size, 0), self.start + (bucket + 1) * self.size

@@ -3,6 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from stallwatch.alerting import HistoryEntry
@@ -39,7 +40,6 @@ class Transcript:
     ) -> None:
         self.session_id = session_id
         self.steps = steps
-        self.rows = fold(steps)
         self.looping: set[Step] = set()
         # The first step of the latest loop.
         self.onset: int | None = None
@@ -47,6 +47,8 @@ class Transcript:
         self.latest_loop = _latest_loop(alerts, history)
         self._before: dict[int, list[Note]] = defaultdict(list)
         self._after: dict[int, list[Note]] = defaultdict(list)
+        # Steps that no fold may hide: where a loop began, and where the agent was let go on.
+        self._row_starts: set[int] = set()
         if not steps:
             return
         for alert in alerts:
@@ -55,20 +57,21 @@ class Transcript:
         for entry in history:
             self._place_decision(entry, by_id.get(entry.alert_id or ""))
 
-    def window(self, step_number: int) -> list[Row]:
-        """A page of rows with this step near its top, or all the way to the end if that is close."""
-        start = max(min(self._row_index(step_number) - _ROWS_BEFORE_OPENING, len(self.rows) - PAGE_ROWS), 0)
-        return self.rows[start : start + PAGE_ROWS]
+    def rows(self, first: int, last: int) -> list[Row]:
+        end = min(last, len(self.steps)) + 1
+        edges = [first, *sorted(number for number in self._row_starts if first < number < end), end]
+        return [row for start, stop in pairwise(edges) for row in fold(self.steps[start - 1 : stop - 1])]
 
-    def rows_between(self, first: int, last: int) -> list[Row]:
-        """The rows that begin within these steps."""
-        return [row for row in self.rows if first <= row.first <= last]
+    def window(self, opening: int) -> list[Row]:
+        """A page of rows in which one begins with this step, near the top unless the end is close."""
+        after = self.rows(opening, len(self.steps))[: PAGE_ROWS - _ROWS_BEFORE_OPENING]
+        return self.rows(1, opening - 1)[len(after) - PAGE_ROWS :] + after
 
     def notes_before(self, row: Row) -> list[Note]:
         return self._before.get(row.first, [])
 
     def notes_after(self, row: Row) -> list[Note]:
-        return self._after.get(row.first, [])
+        return [note for number in range(row.first, row.last + 1) for note in self._after.get(number, ())]
 
     def step_url(self, step_number: int) -> str:
         return session_url(self.session_id, step=step_number)
@@ -79,15 +82,16 @@ class Transcript:
     def _place_alert(self, alert: Alert) -> None:
         raised = self._step_at(alert.seq or 0)
         tone: Tone = "bad" if alert.severity == "P1" else "warn"
-        title = f"{alert.severity} at step {raised.number}"
-        self._after[self._row_start(raised)].append(Note(title, alert.summary, tone, "incidents"))
-        if isinstance(onset_seq := alert.evidence.get("onset_seq"), int):
-            onset = self._step_at(onset_seq)
-            self.onset = onset.number
-            self._before[self._row_start(onset)].append(
-                Note(f"The loop began at step {onset.number}", "", "bad", "loop")
-            )
-            self._mark_loop(onset, raised)
+        title = f"{alert.severity} at step {raised.number:,}"
+        if not isinstance(onset_seq := alert.evidence.get("onset_seq"), int):
+            self._after[raised.number].append(Note(title, alert.summary, tone, "incidents"))
+            return
+        onset = self._step_at(onset_seq)
+        self.onset = onset.number
+        self._row_starts.add(onset.number)
+        self._before[onset.number].append(Note("The loop began here", alert.summary, tone, "loop"))
+        self._after[raised.number].append(Note(title, _what_was_ignored(alert), tone, "incidents"))
+        self._mark_loop(onset, raised)
 
     def _mark_loop(self, onset: Step, raised: Step) -> None:
         """From the onset, and on past the alert for as long as that agent goes on repeating itself."""
@@ -109,20 +113,21 @@ class Transcript:
         # The agent's clock need not agree with ours, but no decision comes before the alert that caused it.
         done_by_then = max(bisect_right(self.steps, entry.ts, key=lambda step: step.last.ts or 0), 1)
         number = max(done_by_then, self._step_at(cause.seq or 0).number if cause else 1)
-        self._after[self._row_start(self.steps[number - 1])].append(Note(title, " · ".join(words), "neutral", icon))
+        self._after[number].append(Note(title, " · ".join(words), "neutral", icon))
+        if entry.action == "resume":
+            self._row_starts.add(number + 1)
 
     def _step_at(self, seq: int) -> Step:
         index = bisect_left(self.steps, seq, key=lambda step: step.last.seq or 0)
         return self.steps[min(index, len(self.steps) - 1)]
-
-    def _row_index(self, step_number: int) -> int:
-        return max(bisect_right(self.rows, step_number, key=lambda row: row.first) - 1, 0)
-
-    def _row_start(self, step: Step) -> int:
-        return self.rows[self._row_index(step.number)].first
 
 
 def _latest_loop(alerts: Sequence[Alert], history: Sequence[HistoryEntry]) -> Alert | None:
     loops = [alert for alert in alerts if alert.kind == "stuck_in_loop"]
     is_wrong = loops and any(entry.action == "wrong" and entry.alert_id == loops[-1].alert_id for entry in history)
     return loops[-1] if loops and not is_wrong else None
+
+
+def _what_was_ignored(alert: Alert) -> str:
+    ignored = alert.evidence.get("ignored")
+    return f"Not counted as new: {', '.join(map(str, ignored))}." if ignored else ""

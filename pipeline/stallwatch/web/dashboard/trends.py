@@ -15,6 +15,8 @@ from stallwatch.web.dashboard.timeline import Timeline
 
 _NO_DATA = "No data"
 
+_Reading = tuple[float | None, str, Tone]
+
 
 class Standing(NamedTuple):
     tone: Tone
@@ -54,8 +56,15 @@ class Trends:
 
     @classmethod
     def read(cls, store: Store, config: Config, catalogue: Catalogue, scope: Scope) -> "Trends":
-        timeline = Timeline.of(scope)
-        buckets = tallies(store, scope.where, timeline.sql)
+        finest = Timeline.of(scope)
+        counted = tallies(store, scope.where, finest.sql)
+        sessions = sum(tally.sessions for bucket in counted.values() for tally in bucket.values())
+        timeline = finest.widened(sessions / config.metrics.min_sessions)
+        buckets: dict[int, dict[str, Tally]] = {}
+        for index, bucket in counted.items():
+            merged = buckets.setdefault(timeline.bucket_at(finest.bounds(index)[0]), {})
+            for name, tally in bucket.items():
+                merged[name] = Tally.total([merged.get(name, Tally()), tally])
         return cls(scope, config, timeline, buckets, catalogue.usual_turns(scope.reference_time, scope.now))
 
     @property
@@ -105,7 +114,7 @@ class Trends:
             whole = rate.whole.replace("_", " ")
             return f"{getattr(tally, rate.part):,} of {getattr(tally, rate.whole):,} {whole}"
 
-        def read(bucket: dict[str, Tally]) -> tuple[float | None, str, Tone]:
+        def read(bucket: dict[str, Tally]) -> _Reading:
             tally = Tally.total(bucket.values())
             value = rate.value(tally)
             return value, f"{wording.percent(value)} · {describe(tally)}", self.rate_standing(rate, tally).tone
@@ -122,7 +131,7 @@ class Trends:
             standing=self.rate_standing(rate, total),
             detail=describe(total),
             limits=f"Target {target} · alert {line}",
-            chart=self._plot(read, guides, None),
+            chart=plot(self._data(read, None), guides, from_zero=rate.high_is_bad),
         )
 
     def _turns_card(self) -> Card:
@@ -130,7 +139,7 @@ class Trends:
         task_types = self.task_types()
         worst = max(task_types, key=self._concern)
 
-        def read(bucket: dict[str, Tally]) -> tuple[float | None, str, Tone]:
+        def read(bucket: dict[str, Tally]) -> _Reading:
             tally = bucket.get(worst.name, Tally())
             reading = f"{wording.number(tally.avg_turns)} turns · {tally.completed:,} completed"
             return tally.avg_turns, reading, self._turns_standing(worst.name, tally).tone
@@ -141,28 +150,20 @@ class Trends:
             usual_text, line_text = wording.number(usual), wording.number(line)
             guides = [Guide(usual, f"Usual {usual_text}"), Guide(line, f"Alert {line_text}", "bad")]
             limits = f"Usual {usual_text} · alert {line_text}"
-        which = (
-            "furthest above baseline" if worst.multiple and worst.multiple > 1 else f"of {len(task_types)} task types"
-        )
         return Card(
-            title="Average turns to completion",
+            title="Turns to completion",
             figure=wording.number(worst.tally.avg_turns),
             standing=worst.standing,
-            detail=f"{worst.name}, {which}" if len(task_types) > 1 else f"{worst.tally.completed:,} completed sessions",
+            detail=f"Average of {worst.name}",
             limits=limits,
-            chart=self._plot(read, guides, worst.name),
+            chart=plot(self._data(read, worst.name), guides),
         )
 
     def _concern(self, task_type: TaskType) -> tuple[bool, float, int]:
         completed = task_type.tally.completed
         return completed >= self.config.metrics.min_sessions, task_type.multiple or 0, completed
 
-    def _plot(
-        self,
-        read: Callable[[dict[str, Tally]], tuple[float | None, str, Tone]],
-        guides: list[Guide],
-        task_type: str | None,
-    ) -> Chart:
+    def _data(self, read: Callable[[dict[str, Tally]], _Reading], task_type: str | None) -> list[Datum]:
         data = []
         for index in range(self.timeline.buckets):
             value, reading, tone = read(self.buckets.get(index, {}))
@@ -174,4 +175,4 @@ class Trends:
                 "/sessions", since=since, until=until, task_type=task_type or self.scope.where.task_type
             )
             data.append(Datum(value, self.timeline.label(index), reading, "bad" if tone == "bad" else "neutral", href))
-        return plot(data, guides)
+        return data

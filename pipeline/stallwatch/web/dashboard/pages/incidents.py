@@ -4,12 +4,13 @@ import asyncio
 
 from aiohttp import web
 
+from stallwatch.alerting import Incident
 from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL
 from stallwatch.web.dashboard.rendering import page, render_page
 from stallwatch.web.services import ROUTER
 
 _OPEN_SHOWN = 100
-_RESOLVED_SHOWN = 20
+_RESOLVED_SHOWN = 15
 
 
 @page
@@ -20,6 +21,7 @@ async def show_incidents(request: web.Request) -> web.Response:
         asyncio.to_thread(router.incidents, "resolved", limit=_RESOLVED_SHOWN),
         asyncio.to_thread(router.silences),
     )
+    unresolved.sort(key=lambda incident: (incident.alert.severity, _is_winding_down(incident)))
     is_simulated = any(SIMULATED_LABEL in incident.alert.labels for incident in unresolved + resolved)
     return await render_page(
         request,
@@ -29,3 +31,8 @@ async def show_incidents(request: web.Request) -> web.Response:
         silences=silences,
         is_simulated=is_simulated,
     )
+
+
+def _is_winding_down(incident: Incident) -> bool:
+    """One whose sessions have all ended stays open a little for others to join, but needs nobody."""
+    return incident.sessions > 0 and incident.open_sessions == 0

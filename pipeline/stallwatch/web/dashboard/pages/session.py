@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from stallwatch.config import Config
+from stallwatch.detect import explain
 from stallwatch.detect.baselines import LENGTHS, alert_line
 from stallwatch.detect.budgets import format_amount
 from stallwatch.events import Baseline, Budget, SessionSummary
-from stallwatch.store import Store
 from stallwatch.web.dashboard import wording
 from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL
 from stallwatch.web.dashboard.charts import Tone
@@ -76,7 +75,7 @@ async def _show_part(request: web.Request, transcript: Transcript) -> web.Respon
     part = choice_in(request, "part", _PARTS)
     first, last = count_in(request, "first", 1), count_in(request, "last", 1)
     steps = transcript.steps[first - 1 : last]
-    rows = transcript.rows_between(first, last)
+    rows = transcript.rows(first, last)
     return await render(
         "transcript_part.html",
         transcript=transcript,
@@ -100,14 +99,14 @@ def _read(app: web.Application, session_id: str) -> tuple[SessionSummary, Transc
         "SELECT count() AS events, max(arrived_at) AS latest FROM events WHERE session_id = {id:String}",
         {"id": session_id},
     )[0]
-    key = (session_id, stored["events"], stored["latest"])
-    steps = app[STEPS].get(key, app[CLOCK](), lambda: _read_steps(store, app[CONFIG], session_id))
+    decisions = app[ROUTER].decisions(session_id)
+
+    def read_steps() -> list[Step]:
+        events = store.session_events(session_id)
+        return build_steps(events, explain(events, app[CONFIG].detection, decisions))
+
+    steps = app[STEPS].get((session_id, stored["events"], stored["latest"], len(decisions)), app[CLOCK](), read_steps)
     return session, Transcript(session_id, steps, store.alerts(session_id=session_id), app[ROUTER].history(session_id))
-
-
-def _read_steps(store: Store, config: Config, session_id: str) -> list[Step]:
-    events = store.session_events(session_id)
-    return build_steps(events, [])
 
 
 def _budget_gauges(session: SessionSummary, budget: Budget | None) -> list[Gauge]:

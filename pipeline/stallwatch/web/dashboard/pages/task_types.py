@@ -5,12 +5,13 @@ import asyncio
 from aiohttp import web
 
 from stallwatch.detect.baselines import alert_line
-from stallwatch.web.dashboard import distribution, session_lists, wording
+from stallwatch.web.dashboard import distribution, session_lists
 from stallwatch.web.dashboard.charts import Guide
 from stallwatch.web.dashboard.parameters import name_in
 from stallwatch.web.dashboard.rendering import page, render_page
 from stallwatch.web.dashboard.scope import CATALOGUE, read_scope
 from stallwatch.web.dashboard.trends import Trends
+from stallwatch.web.dashboard.wording import number
 from stallwatch.web.services import CONFIG, ROUTER, with_store
 
 _LONGEST_SHOWN = 5
@@ -28,21 +29,20 @@ async def show_task_type(request: web.Request) -> web.Response:
     app, name = request.app, name_in(request)
     config = app[CONFIG]
     scope = await read_scope(request, default_days=28, task_type=name, also=("name",))
-    baseline, held = await asyncio.gather(
+    baseline, held, overall = await asyncio.gather(
         asyncio.to_thread(app[CATALOGUE].baseline, name, scope.reference_time, scope.now),
         asyncio.to_thread(app[ROUTER].held),
-    )
-    guides = []
-    if baseline:
-        median = baseline.turns.median
-        line = alert_line(baseline, "turns", config.detection.rules_for(name).turn_multiple)
-        guides = [
-            Guide(median, f"Median {wording.number(median)}"),
-            Guide(line, f"Alert {wording.number(line)}", "bad"),
-        ]
-    histogram, overall, weeks, labels, longest = await asyncio.gather(
-        with_store(request, distribution.histogram, scope.where, guides),
         with_store(request, distribution.overall, scope.where),
+    )
+    median = baseline.turns.median if baseline else overall.median
+    guides = (
+        [] if median is None else [Guide(median, f"{'Baseline median' if baseline else 'Median'} {number(median)}")]
+    )
+    if baseline:
+        line = alert_line(baseline, "turns", config.detection.rules_for(name).turn_multiple)
+        guides.append(Guide(line, f"Alert {number(line)}", "bad"))
+    histogram, weeks, labels, longest = await asyncio.gather(
+        with_store(request, distribution.histogram, scope.where, guides),
         with_store(request, distribution.by_week, scope.where, config.report.timezone),
         with_store(request, distribution.by_label, scope.where),
         with_store(request, session_lists.find, scope.where, held, order="turns", limit=_LONGEST_SHOWN),
