@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 from rich import box
@@ -68,6 +69,14 @@ def print_alerts(alerts: Iterable[Alert]) -> None:
             for alert in alerts
         ),
     )
+
+
+@contextmanager
+def reading_progress(description: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the bytes read so far."""
+    with progress_bar() as bar:
+        task = bar.add_task(description, total=total_bytes or None)
+        yield lambda bytes_read: bar.update(task, completed=bytes_read)
 
 
 def progress_bar() -> Progress:

@@ -31,9 +31,7 @@ def load_config(path: str | os.PathLike[str] | None = None, overrides: Mapping[s
 
     `overrides` maps dotted keys, such as `store.data`, to values; None is skipped.
     """
-    named = path or os.environ.get(f"{_PREFIX}CONFIG")
-    file = Path(named) if named else DEFAULT_FILE
-    settings = _read_toml(file) if named or file.is_file() else {}
+    file, settings = read_settings(path)
     sources = [str(file)] if settings else []
     check_keys(settings, Config, str(file))
     for variable, key, value in _from_environment():
@@ -49,6 +47,13 @@ def load_config(path: str | os.PathLike[str] | None = None, overrides: Mapping[s
         found = _PATH_IN_MESSAGE.fullmatch(str(error))
         problem = f"`{found[2]}`: {found[1]}" if found else str(error)
         raise ConfigError(f"{' or '.join(sources) or 'options'}: {problem}") from None
+
+
+def read_settings(path: str | os.PathLike[str] | None) -> tuple[Path, dict[str, Any]]:
+    """The config file and what it says. Only the default file may be absent."""
+    named = path or os.environ.get(f"{_PREFIX}CONFIG")
+    file = Path(named) if named else DEFAULT_FILE
+    return file, _read_toml(file) if named or file.is_file() else {}
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

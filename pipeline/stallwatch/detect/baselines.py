@@ -16,6 +16,8 @@ _SMALLEST_MEDIAN = {"turns": 1.0, "tool_calls": 2.0, "seconds": 60.0}
 
 # The median has settled long before this many sessions, and it bounds memory and time.
 MAX_SAMPLE = 2000
+# A large sample is worked out again only after this many more sessions, as a live one is on a schedule.
+_REFRESH_EVERY = 32
 
 
 class Baselines(Protocol):
@@ -45,38 +47,45 @@ class BaselineHistory:
     def __init__(self, window_days: float) -> None:
         self._window_seconds = window_days * 86400
         self._completed: dict[str, list[tuple[float, ...]]] = defaultdict(list)
-        self._latest: dict[str, tuple[int, int, Baseline]] = {}
+        self._known: dict[str, dict[tuple[int, int], Baseline]] = defaultdict(dict)
 
     def add(self, session: SessionSummary) -> None:
         """Take note of a session that has ended. Call once for each."""
         if feeds_baseline(session):
-            lengths = (getattr(session.usage, name) for name in LENGTHS)
-            insort(self._completed[session.task_type], (session.last_event_at, *lengths))
-            self._latest.pop(session.task_type, None)
+            completed = self._completed[session.task_type]
+            if completed and session.last_event_at <= completed[-1][0]:
+                self._known[session.task_type].clear()
+            insort(completed, (session.last_event_at, *(getattr(session.usage, name) for name in LENGTHS)))
 
     def sessions(self, task_type: str) -> int:
         return len(self._completed.get(task_type, ()))
 
     def at(self, task_type: str, ts: float) -> Baseline | None:
-        completed = self._completed.get(task_type)
-        if not completed:
-            return None
+        completed = self._completed.get(task_type, ())
         end = bisect_right(completed, ts, key=itemgetter(0))
-        start = max(bisect_left(completed, ts - self._window_seconds, key=itemgetter(0)), end - MAX_SAMPLE)
+        start = bisect_left(completed, ts - self._window_seconds, key=itemgetter(0))
+        if end - start > _REFRESH_EVERY * 8:
+            start, end = start - start % _REFRESH_EVERY, end - end % _REFRESH_EVERY
+        return self._of(task_type, max(start, end - MAX_SAMPLE), end)
+
+    def overall(self, task_type: str) -> Baseline | None:
+        end = self.sessions(task_type)
+        return self._of(task_type, max(0, end - MAX_SAMPLE), end)
+
+    def _of(self, task_type: str, start: int, end: int) -> Baseline | None:
         if start == end:
             return None
-        latest = self._latest.get(task_type)
-        if latest is None or latest[:2] != (start, end):
-            _, turns, tool_calls, seconds = zip(*completed[start:end], strict=True)
-            baseline = Baseline(
+        known = self._known[task_type]
+        if (start, end) not in known:
+            _, turns, tool_calls, seconds = zip(*self._completed[task_type][start:end], strict=True)
+            known[start, end] = Baseline(
                 task_type=task_type,
                 sessions=end - start,
                 turns=_spread(turns),
                 tool_calls=_spread(tool_calls),
                 seconds=_spread(seconds),
             )
-            latest = self._latest[task_type] = (start, end, baseline)
-        return latest[2]
+        return known[start, end]
 
 
 def feeds_baseline(session: SessionSummary) -> bool:

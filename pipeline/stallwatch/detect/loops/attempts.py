@@ -102,7 +102,7 @@ def _excuse(call: Call, like: Step | None, change: Change) -> Finding | None:
 
 
 def _what_the_new_value_changes(call: Call, words: list[str], closest: Step) -> Change:
-    """A value from a list makes the next item of a batch. One from nowhere that leaves the answer as it was is noise."""
+    """A value from a list is the next item of a batch. One from nowhere that changes no answer is noise."""
     is_alike = actions.is_alike(call.step.gist, closest.gist, call.rules.similarity)
     return Change.REWORDED if not call.comes_from_a_list(words) and is_alike else Change.RETARGETED
 
