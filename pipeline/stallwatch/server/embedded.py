@@ -113,7 +113,7 @@ class EmbeddedPipeline:
         async with self._turn:
             waited = now - self._waiting[0].arrived_at if self._waiting else 0.0
             if now - self._refused_at >= _GRACE_AFTER_REFUSAL_SECONDS:
-                self._unrouted += [Raised(alert, True) for alert in self._tracker.tick(now - max(waited, 0.0))]
+                self._unrouted += [Raised(alert) for alert in self._tracker.tick(now - max(waited, 0.0))]
             await self._save()
 
     async def _take(self, uploads: list[_Upload]) -> None:
@@ -138,8 +138,9 @@ class EmbeddedPipeline:
                 await parts.write(parts.store.insert_dead_letters, failed)
 
     def _numbered(self, uploads: list[_Upload]) -> list[Received]:
-        """Fill in `seq` and `ts` as the core would, since they are stored before it sees them."""
+        """Fill in `seq` and `ts` as the core would, since events are stored first, and put each session in order."""
         received = []
+        is_in_order = True
         last_seqs: dict[str, int] = {}
         for events, _, replay, arrived_at, _ in uploads:
             for event in events:
@@ -150,8 +151,11 @@ class EmbeddedPipeline:
                     event.seq = min(last + 1, MAX_SEQ)
                 if event.ts is None:
                     event.ts = arrived_at
+                is_in_order &= event.seq > last
                 last_seqs[event.session_id] = max(last, event.seq)
                 received.append(Received(event, arrived_at, replay))
+        if not is_in_order:
+            received.sort(key=lambda each: (each.event.session_id, each.event.seq))
         return received
 
     async def _detect(self, received: list[Received]) -> list[DeadLetter]:
@@ -160,7 +164,7 @@ class EmbeddedPipeline:
         for index, (event, arrived_at, replay) in enumerate(received, 1):
             try:
                 for alert in self._tracker.observe(event, arrived_at, replay):
-                    self._unrouted.append(Raised(alert, replay != "quiet"))
+                    self._unrouted.append(Raised.of(alert, replay))
             except Exception as error:
                 place, reason = f"{event.session_id}#{event.seq}", f"detection failed: {error!r}"
                 failed.append(DeadLetter(place=place, reason=reason, record=encode_event(event).decode()))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from stallwatch.alerting import Router
 from stallwatch.config import Config
-from stallwatch.events import Alert, SessionSummary
+from stallwatch.events import Alert, Replay, SessionSummary
 from stallwatch.server.vitals import Vitals
 from stallwatch.store import Escalation, FolderLock, Store
 from stallwatch.web.services import Health
@@ -22,8 +22,11 @@ T = TypeVar("T")
 
 class Raised(NamedTuple):
     alert: Alert
-    # False for a session that was replayed without `--notify`.
-    notify: bool
+    notify: bool = True
+
+    @classmethod
+    def of(cls, alert: Alert, replay: Replay | None) -> "Raised":
+        return cls(alert, notify=replay != "quiet")
 
 
 @dataclass

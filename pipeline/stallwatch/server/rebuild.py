@@ -60,7 +60,7 @@ def _rebuild_one(
             log.debug("detection fails on event %s of %r, as when it arrived", event.seq, session_id)
             continue
         if not is_settled:
-            raised += [Raised(alert, replay != "quiet") for alert in alerts]
+            raised += [Raised.of(alert, replay) for alert in alerts]
         elif summary and state.events == settled:
             _agree_with(summary, state)
     for decision in waiting:

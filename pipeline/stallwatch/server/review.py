@@ -91,7 +91,7 @@ class ReplayReview:
             for event, arrived_at, replay in events:
                 alerts = detector.observe(state, event, arrived_at)
                 if replay:
-                    raised += [Raised(each, replay != "quiet") for each in alerts if each.kind == "turn_count_anomaly"]
+                    raised += [Raised.of(each, replay) for each in alerts if each.kind == "turn_count_anomaly"]
         return raised
 
     def _moments(self) -> list[float]:
@@ -123,7 +123,7 @@ class ReplayReview:
     def _of_replayed(self, alerts: list[Alert]) -> list[Raised]:
         """An alert that rests mostly on live sessions is the schedule's to raise."""
         sources = [source_of(alert, self._parts.store, self._parts.config) for alert in alerts]
-        return [Raised(alert, source == "notify") for alert, source in zip(alerts, sources, strict=True) if source]
+        return [Raised.of(alert, source) for alert, source in zip(alerts, sources, strict=True) if source]
 
 
 def _history(store: Store, config: Config, task_type: str, since: float) -> BaselineHistory:

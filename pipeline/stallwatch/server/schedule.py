@@ -64,7 +64,7 @@ class Schedule:
             for alert in await parts.read(find, parts.store, parts.config, now):
                 source = await parts.read(source_of, alert, parts.store, parts.config)
                 if not (source and self._is_replaying()):
-                    raised.append(Raised(alert, source != "quiet"))
+                    raised.append(Raised.of(alert, source))
             await parts.route_and_store(raised)
         points = await parts.read(fleet.metric_points, parts.store, parts.config, now)
         await parts.write(parts.store.insert_metric_history, points)
@@ -103,7 +103,7 @@ class Schedule:
     async def _store_watchdog_alerts(self) -> None:
         """Apart from `watch`, which must go on while the store is away."""
         while True:
-            await insist(self._parts.route_and_store, [Raised(await self._watchdog_alerts.get(), True)])
+            await insist(self._parts.route_and_store, [Raised(await self._watchdog_alerts.get())])
 
     async def _store_escalations(self) -> None:
         feed = self._parts.router.escalation_feed

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from stallwatch.errors import UnreachableError
 from stallwatch.events import Baseline, DeadLetter, Decision, Event, Replay
-from stallwatch.server.parts import Parts
+from stallwatch.server.parts import Parts, Raised
 from stallwatch.server.vitals import insist
 from stallwatch.store import Received
 from stallwatch.stream import consumers
@@ -35,12 +35,11 @@ class StreamedPipeline:
     def jobs(self) -> list[Coroutine[None, None, None]]:
         parts, kafka = self._parts, self._parts.config.kafka
         return [
-            _read(consumers.alert_reader(kafka, self._router_group), parts.route),
+            _read(consumers.alert_reader(kafka, self._router_group), self._route),
             _read(consumers.session_reader(kafka, self._router_group), parts.resolve_ended),
             self._follow_decisions(),
             _read(consumers.event_reader(kafka), self._store_events),
-            # The router knows a repeat, and answers it with the action that it took.
-            _read(consumers.alert_reader(kafka), parts.route_and_store),
+            _read(consumers.alert_reader(kafka), self._store_alerts),
             _read(consumers.session_reader(kafka), parts.store_sessions),
             _read(consumers.dead_letter_reader(kafka), self._store_dead_letters),
             self._watch_lag(),
@@ -67,8 +66,16 @@ class StreamedPipeline:
         await self._parts.router.forget_session(session_id)
         return await self._parts.write(self._parts.store.delete_session, session_id)
 
-    async def _store_events(self, received: Sequence[Received]) -> None:
+    async def _route(self, alerts: Sequence[consumers.RaisedAlert]) -> None:
+        await self._parts.route([Raised.of(alert, replay) for alert, replay in alerts])
+
+    async def _store_alerts(self, alerts: Sequence[consumers.RaisedAlert]) -> None:
+        """The router knows a repeat, and answers it with the action that it took."""
+        await self._parts.route_and_store([Raised.of(alert, replay) for alert, replay in alerts])
+
+    async def _store_events(self, events: Sequence[consumers.ArrivedEvent]) -> None:
         parts = self._parts
+        received = [Received(event, arrived_at, replay) for event, replay, arrived_at in events]
         await parts.write(parts.store.insert_received, received)
         parts.vitals.count(len(received))
         if any(not each.replay for each in received):

@@ -4,9 +4,8 @@ import re
 
 from aiohttp import web
 
-from stallwatch.cli.options import duration_seconds
 from stallwatch.errors import InputError
-from stallwatch.events.times import epoch_seconds
+from stallwatch.events.times import duration_seconds, epoch_seconds
 from stallwatch.store import Filter
 from stallwatch.web.services import CLOCK
 

@@ -1,0 +1,89 @@
+"""`python -m tests.chaos`: the corpus through real Kafka, workers and ClickHouse, while things go wrong.
+
+Needs Linux, Java and Maven. Exits 1 if any outcome differs from the calm run, and then keeps the logs.
+"""
+
+import argparse
+import itertools
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.support import corpus_lines
+from infra.local_kafka import missing_programs
+from stallwatch.cli.output import print_table, say
+from stallwatch.events import decode_event
+from tests.chaos.faults import EMBEDDED_FAULTS, FLEET_FAULTS
+from tests.chaos.run import FULL, QUICK, Chaos
+from tests.support.clickhouse import ClickHouseFront
+from tests.support.kafka import Broker
+
+
+def main():
+    options = parse_options()
+    if problem := missing_programs():
+        sys.exit(problem)
+    folder, began, results = Path(tempfile.mkdtemp(prefix="stallwatch-chaos-")), time.monotonic(), []
+
+    def on_result(result):
+        results.append(result)
+        print(f"{result.size}, {result.fault}: {'; '.join(result.problems)[:2000] or 'ok'}", file=sys.stderr)
+
+    print(f"Seed {options.seed}. Logs are in {folder}.", file=sys.stderr)
+    run(options, folder, on_result)
+    print_results(results)
+    say(f"\nSeed {options.seed}, {time.monotonic() - began:.0f} s.")
+    if any(result.problems for result in results):
+        sys.exit(f"Some outcomes differ. The logs are kept in {folder}.")
+    shutil.rmtree(folder)
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m tests.chaos", description=__doc__)
+    parser.add_argument("faults", nargs="*", metavar="FAULT", help="only these, such as worker_killed")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--quick", action="store_true", help="a twentieth of the sessions, and short faults")
+    options = parser.parse_args()
+    names = [fault.__name__ for fault in FLEET_FAULTS]
+    if set(options.faults) - set(names):
+        parser.error(f"the faults are {', '.join(names)}")
+    options.faults = options.faults or names
+    return options
+
+
+def run(options, folder, on_result):
+    events = map(decode_event, corpus_lines())
+    sessions = [list(group) for _, group in itertools.groupby(events, key=lambda event: event.session_id)]
+    sessions = sessions[:: (20 if options.quick else 1) * len(FLEET_FAULTS) // len(options.faults)]
+    faults = {
+        size: chosen
+        for size, all_faults in (("fleet", FLEET_FAULTS), ("embedded", EMBEDDED_FAULTS))
+        if (chosen := [fault for fault in all_faults if fault.__name__ in options.faults])
+    }
+    clickhouse = ClickHouseFront(folder / "clickhouse")
+    try:
+        clickhouse.start()
+        with Broker(folder / "kafka") as broker:
+            scale = QUICK if options.quick else FULL
+            Chaos(folder, broker, clickhouse, sessions, faults, scale, options.seed).run(on_result)
+    finally:
+        clickhouse.stop()
+
+
+def print_results(results):
+    print_table(
+        ("Size", "Fault", "Events", "P1", "Seconds", "Outcome", "Seen"),
+        (
+            (size, fault, f"{events:,}", pages, f"{seconds:.0f}", "DIFFERS" if problems else "as calm", seen)
+            for size, fault, events, pages, seconds, seen, problems in sorted(
+                results, key=lambda result: result.size, reverse=True
+            )
+        ),
+        numeric=("Events", "P1", "Seconds"),
+    )
+
+
+if __name__ == "__main__":
+    main()
