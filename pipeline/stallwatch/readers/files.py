@@ -43,7 +43,7 @@ def read_files(
     for group in group_files(files):
         by_format: dict[type[Reader], list[Part]] = {}
         for path in group:
-            if found := _open(path, forced, report):
+            if found := open_part(path, forced, report):
                 by_format.setdefault(found[0], []).append(found[1])
         for reader, parts in by_format.items():
             reading = Reading(reader, parts[0].path, report, config or Config(), numbering)
@@ -63,11 +63,19 @@ class Reading:
     """One reader at work on the files of one group. It keeps a record's faults from spreading to the rest."""
 
     def __init__(
-        self, reader: type[Reader], path: Path, report: ReadReport, config: Config, numbering: Numbering
+        self,
+        reader: type[Reader],
+        path: Path,
+        report: ReadReport,
+        config: Config,
+        numbering: Numbering,
+        *,
+        growing: bool = False,
     ) -> None:
         self._report = report
         self._number = numbering.number
-        self._source = Source(path, config, lambda message: report.warn(f"{shown(self._source.path)}: {message}"))
+        self._source = Source(path, config, self._reject_here, growing=growing)
+        self._splitter: Splitter[Any] | None = None
         self.reader = reader(self._source)
 
     def read_to_end(self, parts: list[Part]) -> Iterator[Event]:
@@ -89,16 +97,17 @@ class Reading:
         records = self._records(parts[0]) if len(parts) == 1 else self._interleaved(parts)
         try:
             for record, source.path, splitter in records:
-                source.array = splitter.arrays_opened
+                self._splitter, source.array = splitter, splitter.arrays_opened
                 try:
                     for event in read(record):
                         yield number(event)
                 except (InputError, *_WRONG_SHAPE) as error:
-                    self._reject(f"{shown(source.path)}:{splitter.line}", self._reason(error), _excerpt_of(record))
+                    self._reject_here(self._reason(error), _excerpt_of(record))
         except StallwatchError as error:
             self._report.failed.append(Skipped(shown(source.path), str(error)))
 
     def drain(self, *, at_end: bool) -> Iterator[Event]:
+        self._splitter = None
         try:
             yield from map(self._number, self.reader.finish() if at_end else self.reader.flush())
         except (StallwatchError, *_WRONG_SHAPE) as error:
@@ -137,6 +146,10 @@ class Reading:
             return str(error)
         return f"not laid out as the format {self.reader.name} is ({type(error).__name__}: {excerpt(str(error))})"
 
+    def _reject_here(self, reason: str, record: str = "") -> None:
+        line = f":{self._splitter.line}" if self._splitter else ""
+        self._reject(shown(self._source.path) + line, reason, record)
+
     def _reject(self, place: str, reason: str, record: str) -> None:
         self._report.reject(DeadLetter(place=place, reason=reason, record=record))
 
@@ -145,7 +158,7 @@ def shown(path: Path) -> str:
     return "(standard input)" if path == STDIN else str(without_surrogates(str(path)))
 
 
-def _open(path: Path, forced: type[Reader] | None, report: ReadReport) -> tuple[type[Reader], Part] | None:
+def open_part(path: Path, forced: type[Reader] | None, report: ReadReport) -> tuple[type[Reader], Part] | None:
     chunks = _file_chunks(path, report)
     # A file is opened again for the reading; a pipe cannot be, so its head is kept.
     is_file = path != STDIN and os.path.isfile(path)  # noqa: PTH113 (never raises)

@@ -65,8 +65,9 @@ def _parent_beside(file: Path) -> Path:
     return file.with_name(f"{found[1].decode()}.jsonl") if found else file
 
 
-def _reading_order(file: Path) -> tuple[bool, list[str | int]]:
-    return file.name.startswith("agent-") or file.name == "base_state.json", _natural(file.name)
+def _reading_order(file: Path) -> tuple[bool, bool, list[str | int]]:
+    """A session before its sub-agents, and the saved state before the events."""
+    return file.name != "base_state.json", file.name.startswith("agent-"), _natural(file.name)
 
 
 def _natural(name: str) -> list[str | int]:

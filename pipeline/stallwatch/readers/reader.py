@@ -21,9 +21,12 @@ class Source:
 
     path: Path
     config: Config
-    warn: Callable[[str], None]
+    # Takes the reason why a part of the record cannot be read, when the rest can.
+    reject: Callable[[str], None]
     # Rises with each top-level array, whose elements come as records of their own.
     array: int = 0
+    # The file is being followed, so a run that has no recorded ending may still go on.
+    growing: bool = False
 
     def session_id(self, *marks: object, name: object = None) -> str:
         """An id for a session that has no unique one: the same on every run, and different for every file.

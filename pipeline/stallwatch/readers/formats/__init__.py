@@ -7,10 +7,30 @@ from pkgutil import resolve_name
 from typing import Any
 
 from stallwatch.errors import InputError
+from stallwatch.readers.formats.atif import AtifReader
+from stallwatch.readers.formats.claude_code import ClaudeCodeReader
+from stallwatch.readers.formats.codex import CodexReader
 from stallwatch.readers.formats.events import EventsReader
+from stallwatch.readers.formats.langfuse import LangfuseReader
+from stallwatch.readers.formats.messages import MessagesReader
+from stallwatch.readers.formats.mini_swe_agent import MiniSweAgentReader
+from stallwatch.readers.formats.openhands import OpenHandsReader
+from stallwatch.readers.formats.otel import OtelReader
+from stallwatch.readers.formats.swe_agent import SweAgentReader
 from stallwatch.readers.reader import Reader
 
-BUILT_IN: tuple[type[Reader], ...] = (EventsReader,)
+BUILT_IN: tuple[type[Reader], ...] = (
+    EventsReader,
+    MessagesReader,
+    ClaudeCodeReader,
+    CodexReader,
+    SweAgentReader,
+    MiniSweAgentReader,
+    OpenHandsReader,
+    AtifReader,
+    OtelReader,
+    LangfuseReader,
+)
 
 _ALIASES = {"openai": "messages", "anthropic": "messages", "otlp": "otel"}
 

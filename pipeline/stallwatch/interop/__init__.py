@@ -1,0 +1,1 @@
+"""What the readers of files and of spans share: other programs' loosely typed JSON, and providers' messages."""

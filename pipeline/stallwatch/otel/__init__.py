@@ -1,0 +1,1 @@
+"""OpenTelemetry spans as events. Only `otlp_protobuf`, `live` and `collector` need the `server` extra."""

@@ -1,0 +1,172 @@
+"""Follows files and folders as they grow."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from stallwatch.config import Config
+from stallwatch.errors import InputError
+from stallwatch.events import Event
+from stallwatch.events.values import parse_json
+from stallwatch.interop.loose import fingerprint
+from stallwatch.readers.chunks import CHUNK_BYTES
+from stallwatch.readers.files import Part, Reading, open_part, shown
+from stallwatch.readers.formats import reader_named
+from stallwatch.readers.limits import MAX_LINE_BYTES
+from stallwatch.readers.numbering import Numbering
+from stallwatch.readers.paths import STDIN, find_files, group_files
+from stallwatch.readers.reader import Reader
+from stallwatch.readers.report import ReadReport, Skipped
+
+_BATCH_EVENTS = 1000
+_HEAD_BYTES = 256
+
+
+def follow(
+    paths: Iterable[str | os.PathLike[str]],
+    report: ReadReport,
+    *,
+    format: str | None = None,  # noqa: A002 (named after the flag)
+    config: Config | None = None,
+    interval: float = 1.0,
+) -> Iterator[list[Event]]:
+    """Yield what the files hold and then what is added, for ever, with an empty batch after each idle look.
+
+    Events have the `seq` that `read_files` gives, so starting again sends only copies.
+    """
+    roots = [Path(path) for path in paths]
+    for root in roots:
+        if root == STDIN or not os.path.exists(root):  # noqa: PTH110 (never raises)
+            raise InputError(f"cannot follow {shown(root)}: it is not a file or folder")
+    follower = _Follower(report, reader_named(format) if format else None, config or Config())
+    while True:
+        events, is_idle = follower.look(find_files(roots)), True
+        while batch := list(islice(events, _BATCH_EVENTS)):
+            is_idle = False
+            yield batch
+        if is_idle:
+            yield []
+        time.sleep(interval)
+
+
+@dataclass
+class _Tail:
+    """How far a file has been read."""
+
+    stamp: tuple[int, int, int] = (0, 0, 0)
+    reader: type[Reader] | None = None
+    # Only files of JSON lines are appended to. Others are written anew, and read anew.
+    is_lines: bool = False
+    head: bytes = b""
+    offset: int = 0
+    line: int = 1
+    is_reported: bool = False
+
+
+class _Follower:
+    def __init__(self, report: ReadReport, forced: type[Reader] | None, config: Config) -> None:
+        self._report = report
+        self._forced = forced
+        self._config = config
+        self._numbering = Numbering()
+        self._tails: dict[Path, _Tail] = {}
+        self._readings: dict[tuple[Path, type[Reader]], Reading] = {}
+        self._sent: dict[Path, set[int]] = {}
+
+    def look(self, files: list[Path]) -> Iterator[Event]:
+        present = set(files)
+        self._tails = {path: tail for path, tail in self._tails.items() if path in present}
+        self._readings = {key: reading for key, reading in self._readings.items() if key[0] in present}
+        self._sent = {path: sent for path, sent in self._sent.items() if path in present}
+        for group in group_files(files):
+            changed = [path for path in group if self._has_changed(path)]
+            tails = {path: tail for path in group if (tail := self._tails[path]).reader}
+            for reader in filter(None, dict.fromkeys(self._tails[path].reader for path in changed)):
+                own = {path: tail for path, tail in tails.items() if tail.reader is reader}
+                is_lines = all(tail.is_lines for tail in own.values())
+                yield from (self._read_on if is_lines else self._read_anew)(own, reader)
+
+    def _has_changed(self, path: Path) -> bool:
+        tail = self._tails.setdefault(path, _Tail())
+        try:
+            status = path.stat()
+            stamp = status.st_ino, status.st_size, status.st_mtime_ns
+            if stamp == tail.stamp:
+                self._report_if_unknown(path, tail)
+                return False
+            with path.open("rb") as stream:
+                first_line = stream.readline(MAX_LINE_BYTES)
+        except OSError:
+            self._report_if_unknown(path, tail)
+            return False
+        if status.st_size < tail.offset or not first_line.startswith(tail.head):
+            # Rotated or rewritten.
+            tail.reader, tail.offset, tail.line = None, 0, 1
+            self._readings = {key: reading for key, reading in self._readings.items() if key[0] != path}
+        tail.stamp, tail.head = stamp, first_line[:_HEAD_BYTES]
+        tail.is_lines = bool(tail.offset) or _is_json_line(first_line)
+        if tail.reader is None and (found := open_part(path, self._forced, ReadReport())):
+            tail.reader = found[0]
+            self._report.files_by_format[tail.reader.name] += 1
+        return True
+
+    def _report_if_unknown(self, path: Path, tail: _Tail) -> None:
+        """Once it has stopped changing: a file that was only just begun shows no format yet."""
+        if tail.reader is None and not tail.is_reported:
+            tail.is_reported = True
+            open_part(path, self._forced, self._report)
+
+    def _read_on(self, tails: dict[Path, _Tail], reader: type[Reader]) -> Iterator[Event]:
+        key = next(iter(tails)), reader
+        if key not in self._readings:
+            self._readings[key] = self._begin(key[0], reader, self._report, self._numbering)
+        parts = [Part(path, self._new_lines(path, tail), first_line=tail.line) for path, tail in tails.items()]
+        yield from self._readings[key].read(parts)
+        yield from self._readings[key].drain(at_end=False)
+
+    def _read_anew(self, tails: dict[Path, _Tail], reader: type[Reader]) -> Iterator[Event]:
+        # A document may be caught half written, so only what is wrong in a whole one is reported.
+        anchor, scratch = next(iter(tails)), ReadReport()
+        parts = [found[1] for path in tails if (found := open_part(path, reader, scratch))]
+        reading = self._begin(anchor, reader, scratch, Numbering())
+        sent = self._sent.setdefault(anchor, set())
+        for events in (reading.read(parts), reading.drain(at_end=False)):
+            for event in events:
+                if (mark := fingerprint(event.session_id, event.seq)) not in sent:
+                    sent.add(mark)
+                    yield event
+        for letter in scratch.dead_letters:
+            if "cut off" not in letter.reason and (mark := fingerprint(letter.place, letter.reason)) not in sent:
+                sent.add(mark)
+                self._report.reject(letter)
+
+    def _begin(self, path: Path, reader: type[Reader], report: ReadReport, numbering: Numbering) -> Reading:
+        return Reading(reader, path, report, self._config, numbering, growing=True)
+
+    def _new_lines(self, path: Path, tail: _Tail) -> Iterator[bytes]:
+        """A last line without its end is left for the next look, unless it is a whole record."""
+        try:
+            with path.open("rb") as stream:
+                stream.seek(tail.offset)
+                while chunk := stream.read(CHUNK_BYTES) + stream.readline(MAX_LINE_BYTES):
+                    lines, end, rest = chunk.rpartition(b"\n")
+                    is_whole = len(rest) >= MAX_LINE_BYTES or _is_json_line(rest)
+                    taken = chunk if is_whole else lines + end
+                    tail.offset += len(taken)
+                    tail.line += taken.count(b"\n")
+                    self._report.count_bytes(len(taken))
+                    yield taken
+                    if len(taken) < len(chunk):
+                        return
+        except OSError as error:
+            self._report.failed.append(Skipped(shown(path), error.strerror or str(error)))
+
+
+def _is_json_line(line: bytes) -> bool:
+    try:
+        return line.rstrip().endswith(b"}") and isinstance(parse_json(line), dict)
+    except InputError:
+        return False

@@ -1,0 +1,127 @@
+"""Claude Code's session files, with their sub-agents."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from stallwatch.errors import InputError
+from stallwatch.events import Event
+from stallwatch.events.values import as_text
+from stallwatch.interop.loose import Json, as_flag, as_name, as_object, as_time, as_word, dig, fingerprint, first
+from stallwatch.interop.messages import Message, read_message
+from stallwatch.interop.usage import read_usage
+from stallwatch.readers.injected import is_injected
+from stallwatch.readers.transcript import Transcript
+from stallwatch.readers.transcript_readers import StreamReader
+
+_INTERRUPTED = "[Request interrupted by user"
+_PROMPT_COMMAND = "<command-message>"
+_TOOLS_THAT_ASK_THE_USER = ("AskUserQuestion", "ExitPlanMode")
+_NOT_TYPED = ("isMeta", "isCompactSummary", "isSynthetic")
+
+
+@dataclass
+class _Session:
+    transcript: Transcript
+
+
+class ClaudeCodeReader(StreamReader[_Session]):
+    name = "claude-code"
+
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        is_message = as_word(dig(record, "type")) in ("user", "assistant") and isinstance(record.get("message"), dict)
+        return is_message and bool(first(record, "sessionId", "session_id"))
+
+    @staticmethod
+    def order(record: Any) -> float:
+        return as_time(dig(record, "timestamp")) or 0.0
+
+    def read(self, record: Any) -> Iterator[Event]:
+        kind = as_word(dig(record, "type"))
+        if not kind:
+            raise InputError("not a line of Claude Code: it has no `type`")
+        session_id = as_name(first(record, "sessionId", "session_id"))
+        if kind not in ("user", "assistant", "attachment", "result") or not session_id or self._is_replayed(record):
+            return
+        if session_id not in self.runs:
+            yield from self.open(session_id, _Session(Transcript(session_id, self.name)))
+        self.runs.move_to_end(session_id)
+        transcript = self.runs[session_id].transcript
+        transcript.now = as_time(record.get("timestamp")) or transcript.now
+        transcript.agent = _agent(record)
+        transcript.label(project=record.get("cwd"), version=record.get("version"))
+        if kind == "assistant":
+            self._tell_response(transcript, record)
+        else:
+            {"user": _tell_user, "attachment": _tell_attachment, "result": _tell_result}[kind](transcript, record)
+        yield from transcript.take()
+
+    def _is_replayed(self, line: Json) -> bool:
+        content = dig(line, "message", "content")
+        mark = fingerprint(first(line, "sessionId", "session_id"), line.get("uuid"), content)
+        return bool(line.get("uuid")) and self.copies.is_copy(mark)
+
+    def _tell_response(self, transcript: Transcript, line: Json) -> None:
+        raw = as_object(line.get("message"))
+        message = read_message({**raw, "role": "assistant"})
+        if as_flag(line.get("isApiErrorMessage")):
+            if transcript.agent is None:
+                transcript.end("error", message.text)
+            return
+        if raw.get("model") == "<synthetic>":
+            return
+        # A response is written as one line per block, each with the whole usage so far.
+        response_id = as_name(raw.get("id"))
+        if not (response_id and self.copies.is_copy((transcript.session_id, response_id))):
+            transcript.respond()
+        # A question is words that wait for the user, however long the answer takes.
+        message.texts += [as_text(call.args) for call in message.calls if call.tool in _TOOLS_THAT_ASK_THE_USER]
+        transcript.label(model=raw.get("model"))
+        transcript.extend(message)
+        transcript.spend(read_usage(raw.get("usage"), line.get("costUSD")))
+
+
+def _agent(line: Json) -> str | None:
+    # `claude -p --output-format stream-json` names a sub-agent by the call that started it.
+    if as_flag(line.get("isSidechain")):
+        return as_name(line.get("agentId")) or "sidechain"
+    return as_name(line.get("parent_tool_use_id"))
+
+
+def _tell_user(transcript: Transcript, line: Json) -> None:
+    message = read_message({**as_object(line.get("message")), "role": "user"})
+    for result in message.results:
+        transcript.answer(result._replace(content="") if result.content is None else result)
+    if any(text.startswith(_INTERRUPTED) for text in message.texts):
+        if transcript.agent is None:
+            transcript.end("abandoned")
+    elif not message.results and not any(as_flag(line.get(flag)) for flag in _NOT_TYPED):
+        _tell_prompt(transcript, message)
+
+
+def _tell_prompt(transcript: Transcript, message: Message) -> None:
+    if typed := [text for text in message.texts if text.startswith(_PROMPT_COMMAND) or not is_injected(text)]:
+        transcript.user("\n".join(typed))
+
+
+def _tell_attachment(transcript: Transcript, line: Json) -> None:
+    attachment = as_object(line.get("attachment"))
+    kind = as_word(attachment.get("type"))
+    if transcript.agent is not None:
+        return
+    if kind == "queued_command" and attachment.get("commandMode") in (None, "prompt"):
+        _tell_prompt(transcript, read_message({"role": "user", "content": attachment.get("prompt")}))
+    elif kind == "max_turns_reached":
+        transcript.end("budget_exhausted")
+    elif kind == "hook_stopped_continuation":
+        transcript.end("abandoned", as_text(attachment.get("message") or "") or None)
+
+
+def _tell_result(transcript: Transcript, line: Json) -> None:
+    subtype = as_word(line.get("subtype"))
+    if subtype.startswith(("error_max_turns", "error_max_budget")):
+        transcript.end("budget_exhausted")
+    elif subtype:
+        failed = subtype != "success" or as_flag(line.get("is_error"))
+        transcript.end("error" if failed else "completed", as_text(line.get("result") or "") or None)

@@ -1,0 +1,161 @@
+"""Codex CLI's rollouts."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from stallwatch.errors import InputError
+from stallwatch.events import Event, Status
+from stallwatch.events.values import as_text
+from stallwatch.interop.loose import Json, as_amount, as_name, as_object, as_time, as_word, dig, fingerprint, first
+from stallwatch.interop.messages import Message, Result, read_message
+from stallwatch.interop.usage import read_usage
+from stallwatch.readers.injected import is_injected
+from stallwatch.readers.transcript import Transcript
+from stallwatch.readers.transcript_readers import StreamReader
+
+_LINE_TYPES = ("session_meta", "response_item", "event_msg", "turn_context")
+_HEADER = re.compile(r"((?:(?:Chunk ID|Wall time|Exit code|Process |Original token|Total output)[^\n]*\n)+)Output:\n?")
+_EXIT_CODE = re.compile(r"(?:Exit code:|exited with code) (-?\d+)")
+_WALL_TIME = re.compile(r"Wall time: ([\d.]+)")
+_UUID_V7 = re.compile(r"([0-9a-f]{8})-([0-9a-f]{4})-7")
+_TIMED_OUT = "124"
+
+# A fork writes its copy of the parent's history at once, and nothing of its own comes that fast.
+_COPYING_SECONDS = 1.0
+
+
+@dataclass
+class _Rollout:
+    transcript: Transcript
+    thread_id: Any
+    opened_at: float
+    has_begun: bool = False
+    is_copying: bool = False
+    is_responding: bool = False
+    has_usage_records: bool = False
+    total_usage: Any = None
+
+
+class CodexReader(StreamReader[_Rollout]):
+    name = "codex"
+
+    @staticmethod
+    def recognises(record: Any) -> bool:
+        is_wrapped = as_word(dig(record, "type")) in _LINE_TYPES and isinstance(record.get("payload"), dict)
+        return is_wrapped or _is_bare_header(record)
+
+    def read(self, record: Any) -> Iterator[Event]:
+        kind, payload = _unwrap(record)
+        if record.get("timestamp") and self.copies.is_copy(fingerprint(record)):
+            return
+        now = as_time(record.get("timestamp"))
+        run = self.runs.get(None)
+        if run is None or (kind == "session_meta" and _starts_another(run, payload)):
+            run = self._begin(payload if kind == "session_meta" else {}, now)
+            yield from self.open(None, run)
+        elif kind == "session_meta":
+            run.is_copying = not run.has_begun and payload.get("id") != run.thread_id
+        if run.is_copying and not _is_own_work(run, payload, now):
+            return
+        run.is_copying = False
+        run.has_begun |= kind == "response_item"
+        run.transcript.now = now or run.transcript.now
+        _tell(run, kind, payload)
+        yield from run.transcript.take()
+
+    def _begin(self, meta: Json, now: float | None) -> _Rollout:
+        transcript = Transcript(as_name(meta.get("id")) or self.source.session_id(), self.name)
+        transcript.label(project=meta.get("cwd"), version=meta.get("cli_version"), parent_session=_parent(meta))
+        return _Rollout(transcript, meta.get("id"), now or 0.0)
+
+
+def _is_bare_header(record: Any) -> bool:
+    return isinstance(record, dict) and record.keys() >= {"id", "timestamp", "instructions"} and "type" not in record
+
+
+def _unwrap(record: Any) -> tuple[str, Json]:
+    """Until September 2025 the header and the items were written bare."""
+    if not isinstance(record, dict) or not (record.keys() & {"type", "record_type"} or _is_bare_header(record)):
+        raise InputError("not a line of a Codex rollout: it has no `type`")
+    if "payload" in record:
+        return as_word(record.get("type")), as_object(record["payload"])
+    return "session_meta" if _is_bare_header(record) else "response_item", record
+
+
+def _parent(meta: Json) -> Any:
+    spawned_by = dig(meta, "source", "subagent", "thread_spawn", "parent_thread_id")
+    return first(meta, "forked_from_id", "parent_thread_id") or spawned_by
+
+
+def _starts_another(run: _Rollout, meta: Json) -> bool:
+    """Another header at the top is an ancestor's, copied by a fork. Further down, rollouts were joined."""
+    return run.has_begun and meta.get("id") != run.thread_id
+
+
+def _is_own_work(run: _Rollout, payload: Json, now: float | None) -> bool:
+    """Copied lines get new timestamps, but the ids of threads and turns hold the time they were made."""
+    thread, turn = (_UUID_V7.match(str(value)) for value in (run.thread_id, payload.get("turn_id")))
+    if thread and turn:
+        return turn.groups() >= thread.groups()
+    return now is not None and now - run.opened_at > _COPYING_SECONDS
+
+
+def _tell(run: _Rollout, kind: str, payload: Json) -> None:
+    if kind == "response_item":
+        _tell_item(run, read_message(payload))
+    elif kind == "turn_context":
+        run.transcript.label(model=payload.get("model"))
+    elif kind == "token_usage_record":
+        run.has_usage_records, run.is_responding = True, False
+        run.transcript.spend(read_usage(payload.get("usage")))
+    elif kind == "event_msg":
+        _tell_event(run, payload)
+
+
+def _tell_item(run: _Rollout, message: Message) -> None:
+    transcript = run.transcript
+    if message.role == "assistant":
+        if not run.is_responding:
+            transcript.respond()
+        transcript.extend(message)
+    elif message.role == "tool":
+        for result in message.results:
+            transcript.answer(*_without_header(result))
+    elif message.role == "user" and (typed := [text for text in message.texts if not is_injected(text)]):
+        transcript.user("\n".join(typed))
+    if message.role:
+        run.is_responding = message.role == "assistant"
+
+
+def _tell_event(run: _Rollout, event: Json) -> None:
+    kind = as_word(event.get("type"))
+    total = dig(event, "info", "total_token_usage")
+    if kind == "token_count" and total and total != run.total_usage and not run.has_usage_records:
+        run.total_usage, run.is_responding = total, False
+        run.transcript.spend(read_usage(dig(event, "info", "last_token_usage")))
+    elif kind == "turn_aborted" and as_word(event.get("reason")) != "replaced":
+        run.transcript.end("budget_exhausted" if as_word(event.get("reason")) == "budget_limited" else "abandoned")
+    elif kind in ("task_complete", "turn_complete") and not run.transcript.has_answered:
+        failure = dig(event, "error", "message")
+        run.transcript.end("error" if failure else None, as_text(failure) if failure else None)
+    if kind in ("task_started", "turn_started", "turn_aborted"):
+        run.is_responding = False
+
+
+def _without_header(result: Result) -> tuple[Result, Status | None, float | None]:
+    """A command's output opens with a random chunk id and its wall time, so no two would be equal."""
+    if isinstance(result.content, str) and (header := _HEADER.match(result.content)):
+        exit_code, seconds = (found[1] if (found := p.search(header[1])) else None for p in (_EXIT_CODE, _WALL_TIME))
+        output = result.content[header.end() :]
+    elif (wrapped := as_object(result.content)).keys() == {"output", "metadata"}:
+        exit_code, seconds = (
+            as_name(dig(wrapped, "metadata", "exit_code")),
+            dig(wrapped, "metadata", "duration_seconds"),
+        )
+        output = wrapped["output"]
+    else:
+        return result, None, None
+    status: Status = "ok" if exit_code in (None, "0") else "timeout" if exit_code == _TIMED_OUT else "error"
+    return result._replace(content=output), status, as_amount(seconds)
