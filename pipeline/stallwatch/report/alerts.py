@@ -13,7 +13,6 @@ from stallwatch.events.times import to_datetime
 from stallwatch.report import queries, wording
 from stallwatch.report.build import base_url, weekly_report
 from stallwatch.report.change import Turns, judge_change
-from stallwatch.report.markdown import render_markdown
 from stallwatch.report.model import Regression, Report
 from stallwatch.report.weeks import Week
 from stallwatch.store import Filter, Store
@@ -82,7 +81,7 @@ def _alerts(report: Report, config: Config) -> list[Alert]:
         | {
             "sessions": report.current.sessions,
             "regressions": [_findings(row) for row in digest.regressions],
-            "markdown": render_markdown(digest, headline=wording.headline(report)),
+            "text": wording.digest(digest),
         },
     )
     # The report goes last: once it is stored, the week counts as done.

@@ -54,20 +54,22 @@ def likely_causes(whole: Group, labels: Mapping[str, Mapping[str, Group]]) -> li
 
 
 def _best_contrast(label: str, values: Mapping[str, Group], whole: Group, labels: int) -> _Lead | None:
-    """The fewest long-running values without which most of the rise is gone."""
-    longer = [
-        value
-        for value, group in values.items()
-        if group.current.sessions >= FEWEST_IN_GROUP and group.current.mean > whole.current.mean
-    ]
-    longer.sort(key=lambda value: (-_contribution(values[value], whole), value))
+    """The fewest values without which most of the rise is gone."""
+    suspects = [value for value, group in values.items() if _is_suspect(group, whole)]
+    suspects.sort(key=lambda value: (-_contribution(values[value], whole), value))
     best = None
-    for size in range(1, min(len(longer), _MOST_VALUES_TOGETHER) + 1):
-        chosen = {value: values[value] for value in longer[:size]}
+    for size in range(1, min(len(suspects), _MOST_VALUES_TOGETHER) + 1):
+        chosen = {value: values[value] for value in suspects[:size]}
         lead = _contrast(label, chosen, whole, tries=labels * math.comb(len(values), size))
         if lead and (best is None or (best.explains < _MOST_OF_IT and lead.explains > best.explains)):
             best = lead
     return best
+
+
+def _is_suspect(group: Group, whole: Group) -> bool:
+    """Whether its sessions are longer than the others, or grew faster."""
+    grew_faster = not _is_new(group, whole) and group.rise > whole.rise
+    return group.current.sessions >= FEWEST_IN_GROUP and (group.current.mean > whole.current.mean or grew_faster)
 
 
 def _takeover(label: str, values: Mapping[str, Group], whole: Group) -> _Lead | None:

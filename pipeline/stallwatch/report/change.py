@@ -12,6 +12,9 @@ from stallwatch.config.report import ReportConfig
 CONFIDENCE_PERCENT = 98.0
 
 _RESAMPLES = 2000
+# A large sample's interval is narrow, so fewer resamples place its ends as closely.
+_LARGE_SAMPLE = 500
+_RESAMPLES_OF_LARGE_SAMPLE = 500
 _MOST_BINS = 32
 
 
@@ -37,7 +40,7 @@ class Turns:
         low, high = self.lengths[np.searchsorted(self.counts.cumsum(), [math.floor(rank), math.ceil(rank)], "right")]
         return float(low + (high - low) * (rank % 1))
 
-    def resampled_means(self, random: np.random.Generator) -> NDArray[np.float64]:
+    def resampled_means(self, resamples: int, random: np.random.Generator) -> NDArray[np.float64]:
         lengths, counts = self.lengths, self.counts.astype(np.float64)
         if len(lengths) > _MOST_BINS:
             # Neighbouring lengths are merged at their mean, which bounds the work and loses little of the spread.
@@ -45,7 +48,7 @@ class Turns:
             bins = np.unique(np.digitize(lengths + 1, edges), return_inverse=True)[1]
             totals, counts = np.bincount(bins, lengths * counts), np.bincount(bins, counts)
             lengths = totals / counts
-        draws = random.multinomial(self.sessions, counts / self.sessions, _RESAMPLES)
+        draws = random.multinomial(self.sessions, counts / self.sessions, resamples)
         means: NDArray[np.float64] = (draws * lengths).sum(axis=1) / self.sessions
         return means
 
@@ -72,8 +75,10 @@ def judge_change(previous: Turns, current: Turns, config: ReportConfig) -> Chang
 def _bootstrap_interval(previous: Turns, current: Turns) -> tuple[float, float]:
     # A fixed seed: the same sessions always give the same verdict.
     random = np.random.default_rng(0)
+    is_large = min(previous.sessions, current.sessions) >= _LARGE_SAMPLE
+    resamples = _RESAMPLES_OF_LARGE_SAMPLE if is_large else _RESAMPLES
     # A resample of nothing but sessions without turns would divide by zero.
-    before = np.maximum(previous.resampled_means(random), 1 / previous.sessions)
+    before = np.maximum(previous.resampled_means(resamples, random), 1 / previous.sessions)
     tail = (100 - CONFIDENCE_PERCENT) / 2
-    low, high = np.percentile(100 * (current.resampled_means(random) / before - 1), [tail, 100 - tail])
+    low, high = np.percentile(100 * (current.resampled_means(resamples, random) / before - 1), [tail, 100 - tail])
     return float(low), float(high)

@@ -51,8 +51,9 @@ def _sums(turns: Turns) -> Sums:
 
 
 def _to_look_at(causes: list[Cause]) -> tuple[str, str] | None:
-    longer = (cause for cause in causes if (cause.current_avg or 0) > cause.others_avg)
-    return next(((cause.label, cause.value) for cause in longer), None)
+    """The likeliest cause's sessions, unless the cause is that they went away."""
+    present = (c for c in causes if c.kind != "mix" or c.current_share_percent > c.previous_share_percent)
+    return next(((cause.label, cause.value) for cause in present), None)
 
 
 def _grown_tools(calls: Mapping[str, tuple[int, int]], row: Comparison) -> list[ToolGrowth]:

@@ -11,14 +11,14 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|#~&$!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=w
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def render_markdown(report: Report, headline: str | None = None) -> str:
-    return "\n\n".join(_blocks(report, headline or wording.headline(report))) + "\n"
+def render_markdown(report: Report) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
 
 
-def _blocks(report: Report, headline: str) -> Iterator[str]:
+def _blocks(report: Report) -> Iterator[str]:
     yield f"# Weekly report, {report.week}"
     yield _text(wording.period(report))
-    yield _text(headline)
+    yield _text(wording.headline(report))
     if not report.finished:
         yield f"> {wording.unfinished(report)}"
     for regression in report.regressions:
@@ -44,7 +44,7 @@ def _reasons(row: Regression) -> Iterator[str]:
 
 def _table(rows: list[Comparison]) -> str:
     alignments = ["--:" if header in table.NUMERIC else "---" for header in table.HEADERS]
-    lines = [table.HEADERS, alignments, *(map(_text, table.cells(row)) for row in rows)]
+    lines = [table.HEADERS, alignments, *(map(_text, table.cells(row).values()) for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from stallwatch.fleet import RATES
 from stallwatch.report.model import Cause, Comparison, Regression, Report, ToolGrowth
 
 NO_VALUE = "\N{EN DASH}"
@@ -112,10 +113,30 @@ def describe_tool(tool: ToolGrowth) -> str:
     return f"{tool.tool} {number(tool.previous_calls)} to {number(tool.current_calls)}"
 
 
+def digest(report: Report) -> str:
+    """The report in plain lines, for chat and mail, which get no tables."""
+    lines = [
+        f"{metric.title}: {rate(getattr(report.current, metric.name))} "
+        f"({rate(getattr(report.previous, metric.name))} the week before)"
+        for metric in RATES
+    ]
+    for row in report.regressions:
+        lines += ["", f"Regression in {row.task_type}, from {describe_rise(row)}.", *reasons(row)]
+    for fallen in with_fallen_completions(report):
+        lines += ["", f"In {fallen.task_type}, {describe_fall(fallen)}"]
+    others = (row for row in (*report.task_types, *report.not_compared) if row.status != "regression")
+    averages = [
+        f"{row.task_type}: {number(row.current_avg)} turns ({STATUS_WORDS[row.status] or change(row.change_percent)})"
+        for row in others
+    ]
+    return "\n".join([*lines, "", *averages]).strip()
+
+
 def reasons(row: Regression) -> list[str]:
     """The lines that say why, likeliest cause first."""
     lines = [
-        f"{'Also' if rank else 'Likely cause'}: {cause.summary}. It accounts for {cause.explains_percent:.0f}% of the rise."
+        f"{'Also' if rank else 'Likely cause'}: {cause.summary}. "
+        f"It accounts for {cause.explains_percent:.0f}% of the rise."
         for rank, cause in enumerate(row.causes)
     ] or [NO_CAUSE]
     if row.tools:
