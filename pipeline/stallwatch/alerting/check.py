@@ -83,8 +83,9 @@ def load_apprise(destination: AppriseConfig) -> Any:
         import apprise
     except ModuleNotFoundError:
         raise ConfigError("it needs the `apprise` extra, as in pip install '.[server,apprise]'") from None
-    # Its log lines can quote the URL, which is the secret.
-    logging.getLogger("apprise").propagate = False
+    # Its log lines, and those of its HTTP client, quote the URL, which is the secret.
+    for logger in ("apprise", "urllib3.connectionpool"):
+        logging.getLogger(logger).disabled = True
     # Without the masks, its messages load Apprise's logo from the web.
     service = apprise.Apprise(asset=apprise.AppriseAsset(app_id="stallwatch", image_url_mask="", image_url_logo=""))
     if not service.add(reveal(destination.url)):

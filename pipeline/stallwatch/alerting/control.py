@@ -1,15 +1,14 @@
 """Decisions about sessions and alerts, each recorded with who and when."""
 
 import sqlite3
-import uuid
 
 import msgspec
 
 from stallwatch.alerting import escalations, feeds, incidents
-from stallwatch.alerting.database import Transaction
+from stallwatch.alerting.database import Transaction, new_id
 from stallwatch.alerting.records import ConflictError, Control, ControlState, HistoryEntry, NotFoundError, Order
 from stallwatch.config.alerting import WOULD_HAVE
-from stallwatch.events import Alert, Budget, Decision, stable_id
+from stallwatch.events import Alert, Budget, Decision
 
 POLICY = "policy"
 
@@ -56,7 +55,7 @@ def decide(
     if action == "pause" and current(tx, session_id).control == "stopped":
         raise ConflictError(f"session {session_id} is stopped, so it cannot be paused; resume it first")
     decision = Decision(
-        decision_id=_new_id(),
+        decision_id=new_id(),
         session_id=session_id,
         action=action,
         ts=_next_time(tx, session_id),
@@ -90,7 +89,7 @@ def enforce(tx: Transaction, alert: Alert, session_id: str) -> None:
     if action not in ("pause", "stop") or current(tx, session_id).control in ("stopped", _STATE_AFTER[action]):
         return
     decision = Decision(
-        decision_id=stable_id(POLICY, alert.alert_id, tx.now),
+        decision_id=new_id(),
         session_id=session_id,
         action=action,
         ts=_next_time(tx, session_id),
@@ -121,7 +120,7 @@ def acknowledge(tx: Transaction, alert_id: str, by: str, note: str | None, autom
     if not automated:
         escalations.count_acknowledged(tx, alert_id, alert["incident_id"], by)
     entry = HistoryEntry(
-        decision_id=_new_id(),
+        decision_id=new_id(),
         action="acknowledge",
         ts=tx.now,
         by=by,
@@ -136,7 +135,7 @@ def mark_wrong(tx: Transaction, alert_id: str, by: str, note: str | None) -> His
     """Close a false alert, and resume its session if this alert is what holds it."""
     session_id = _find_alert(tx, alert_id)["session_id"]
     entry = HistoryEntry(
-        decision_id=_new_id(), action="wrong", ts=tx.now, by=by, session_id=session_id, alert_id=alert_id, note=note
+        decision_id=new_id(), action="wrong", ts=tx.now, by=by, session_id=session_id, alert_id=alert_id, note=note
     )
     _record(tx, entry)
     incidents.close_alerts(tx, "wrong", "alert_id = ?", alert_id, by_person=True)
@@ -191,7 +190,3 @@ def _find_alert(tx: Transaction, alert_id: str) -> sqlite3.Row:
     if row is None:
         raise NotFoundError(f"no alert has the id {alert_id}")
     return row
-
-
-def _new_id() -> str:
-    return uuid.uuid4().hex[:24]

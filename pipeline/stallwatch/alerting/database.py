@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -17,6 +18,10 @@ FILE_NAME = "alerting.sqlite3"
 VERSION = 1
 
 T = TypeVar("T")
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:24]
 
 
 class Transaction:
@@ -65,6 +70,15 @@ class Database:
         """The change is on disk when this returns."""
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self._thread, self._transact, self._writer, "BEGIN IMMEDIATE", change)
+
+    async def empty_log(self) -> None:
+        """Erased rows stay readable in the write-ahead log until it is emptied."""
+
+        def checkpoint() -> None:
+            with self._reading, self._naming_the_file():
+                self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+        await asyncio.get_running_loop().run_in_executor(self._thread, checkpoint)
 
     def close(self) -> None:
         self._thread.shutdown()

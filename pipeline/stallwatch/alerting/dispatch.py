@@ -56,8 +56,10 @@ class Dispatcher:
     async def record(self, parcel: Parcel, error: SendError | None) -> None:
         if error:
             self.failures[parcel.destination] += 1
-            incident_id = parcel.message.incident.incident_id
-            _log.warning("%s did not take a message about incident %s: %s", parcel.destination, incident_id, error)
+            attempt, incident_id = parcel.attempts + 1, parcel.message.incident.incident_id
+            # Attempts 1, 2, 4, 8 and so on, so that a long outage does not fill the log.
+            if attempt.bit_count() == 1:
+                _log.warning("%s: attempt %d for incident %s: %s", parcel.destination, attempt, incident_id, error)
             await self._write(lambda tx: outbox.record_failure(tx, parcel, error))
             self.wake()
         else:

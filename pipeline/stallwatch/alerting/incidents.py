@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from stallwatch.alerting import escalations
-from stallwatch.alerting.database import Transaction
+from stallwatch.alerting.database import Transaction, new_id
 from stallwatch.alerting.records import Resolution
 from stallwatch.alerting.routes import Itinerary, itinerary
 from stallwatch.config.alerting import by_name
@@ -27,7 +27,7 @@ def open_or_join(tx: Transaction, alert: Alert, silence_id: str | None) -> str:
     group_key = stable_id(alert.kind, signature, route) if signature and tx.config.alerting.group_seconds else None
     if group_key and (joined := _join(tx, group_key, alert, silence_id)):
         return joined
-    incident_id = stable_id("incident", alert.alert_id, tx.now)
+    incident_id = new_id()
     tx.run(
         "INSERT INTO incidents (incident_id, severity, group_key, opened_at, itinerary, silence_id)"
         " VALUES (?, ?, ?, ?, ?, ?)",

@@ -104,6 +104,7 @@ def word(message: Message) -> Wording:
         "Escalated": "nobody has acknowledged the first page" if message.is_escalation else None,
         "State": _state(incident),
         "Alert": alert.alert_id,
+        "Signature": alert.evidence.get("signature"),
     }
     return Wording(subject, summary, _facts(facts), _detail(alert))
 

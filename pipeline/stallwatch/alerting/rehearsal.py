@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Sequence
 
 from msgspec import structs
 
+from stallwatch.alerting.database import new_id
 from stallwatch.alerting.messages import Message, page_url
 from stallwatch.alerting.records import Incident
 from stallwatch.config import Config
@@ -31,7 +31,7 @@ _SESSION_ACTIONS: dict[AlertKind, Action] = {
 def sample_alert(kind: AlertKind | None, severity: Severity | None, task_type: str, labels: dict[str, str]) -> Alert:
     kind = kind or _USUAL_KINDS[severity or "P1"]
     return Alert(
-        alert_id=f"test-{uuid.uuid4().hex[:12]}",
+        alert_id=f"test-{new_id()}",
         severity=severity or _SEVERITIES.get(kind, "P2"),
         kind=kind,
         session_id="stallwatch-test" if kind in _SESSION_ACTIONS else None,

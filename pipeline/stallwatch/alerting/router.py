@@ -111,6 +111,7 @@ class Router:
             self._ended.pop(session_id, None)
 
         await self._change(forget)
+        await self._database.empty_log()
 
     def control(self, session_id: str) -> Control:
         return self._database.read(lambda tx: control.current(tx, session_id))

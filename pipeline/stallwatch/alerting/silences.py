@@ -1,12 +1,10 @@
 """Silences mute messages until they expire. An incident that outlasts its silence pages then."""
 
-import uuid
-
 import msgspec
 from msgspec import structs
 
 from stallwatch.alerting import incidents
-from stallwatch.alerting.database import Transaction
+from stallwatch.alerting.database import Transaction, new_id
 from stallwatch.alerting.records import NotFoundError, Silence, SilenceMatch
 from stallwatch.alerting.routes import matches
 from stallwatch.events import Alert
@@ -27,7 +25,7 @@ def covering(silences: list[Silence], *alerts: Alert) -> str | None:
 
 def add(tx: Transaction, match: SilenceMatch, seconds: float, by: str, note: str | None) -> Silence:
     silence = Silence(
-        silence_id=uuid.uuid4().hex[:12], match=match, created_at=tx.now, expires_at=tx.now + seconds, by=by, note=note
+        silence_id=new_id(), match=match, created_at=tx.now, expires_at=tx.now + seconds, by=by, note=note
     )
     _save(tx, silence)
     for (incident_id,) in tx.rows("SELECT incident_id FROM incidents WHERE resolved_at IS NULL AND silence_id IS NULL"):

@@ -22,7 +22,7 @@ def command() -> None:
 
 @command.command("test")
 @click.option("--kind", type=KINDS, metavar="KIND", help="[default: stuck_in_loop, or a kind of that severity]")
-@click.option("--severity", type=SEVERITIES, help="[default: that of the kind]")
+@click.option("--severity", type=SEVERITIES, metavar="P1|P2|P3", help="[default: that of the kind]")
 @click.option("--task-type", metavar="NAME", default=UNKNOWN)
 @label_option
 @click.option("--send", is_flag=True, help="Send a test message, which really pages. Exit 1 if it is not accepted.")

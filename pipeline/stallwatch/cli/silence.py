@@ -5,11 +5,11 @@ from typing import Any
 import click
 import msgspec
 
-from stallwatch.cli.options import duration_seconds
 from stallwatch.cli.output import print_json, print_table, say
 from stallwatch.cli.steering import KINDS, SEVERITIES, by_option, label_option, moment, note_option, with_server
 from stallwatch.client import Client, segment
 from stallwatch.config.alerting import as_tuple
+from stallwatch.events.times import duration_seconds
 
 
 def _read_span(_context: click.Context, _option: click.Parameter, text: str) -> float:
@@ -25,7 +25,7 @@ def command() -> None:
 
 @command.command()
 @click.option("--for", "seconds", metavar="SPAN", required=True, callback=_read_span, help="How long: 30m, 2h, 1d.")
-@click.option("--severity", type=SEVERITIES, multiple=True)
+@click.option("--severity", type=SEVERITIES, metavar="P1|P2|P3", multiple=True)
 @click.option("--kind", type=KINDS, metavar="KIND", multiple=True, help="Such as stuck_in_loop.")
 @click.option("--task-type", metavar="GLOB", multiple=True)
 @label_option

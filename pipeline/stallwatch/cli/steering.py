@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from stallwatch.cli.options import Command, json_option, with_config
-from stallwatch.cli.stored import _labels as parse_labels
+from stallwatch.cli.stored import parse_labels
 from stallwatch.client import require_server
 from stallwatch.config import Config
 from stallwatch.events import AlertKind, Severity
