@@ -7,7 +7,7 @@ from pathlib import Path
 from aiohttp import web
 
 from stallwatch.config import Config
-from stallwatch.config.alerting import WebhookConfig
+from stallwatch.config.alerting import AlertingConfig, WebhookConfig
 from stallwatch.config.server import ServerConfig
 from stallwatch.config.store import StoreConfig
 
@@ -15,7 +15,9 @@ from stallwatch.config.store import StoreConfig
 def demo_config(server: ServerConfig, folder: Path, pager_url: str) -> Config:
     """Of the user's settings only `[server]` is kept, so that the story is the same everywhere."""
     pager = WebhookConfig(name="demo-pager", url=pager_url)
-    return Config(server=server, store=StoreConfig(data=str(folder)), destinations=(pager,))
+    # Weeks pass in seconds here, and after them no more events come.
+    alerting = AlertingConfig(keep_open_seconds=0, quiet_seconds=0)
+    return Config(server=server, store=StoreConfig(data=str(folder)), alerting=alerting, destinations=(pager,))
 
 
 @asynccontextmanager

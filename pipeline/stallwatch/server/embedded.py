@@ -59,7 +59,7 @@ class EmbeddedPipeline:
         self._refused_at = 0.0
 
     def jobs(self) -> list[Coroutine[None, None, None]]:
-        return [self.take_uploads(), self._recover(), self._follow_decisions(), self._do_rounds()]
+        return [self.take_uploads(), self.recover(), self._follow_decisions(), self._do_rounds()]
 
     async def accept(
         self, events: Sequence[Event], dead_letters: Sequence[DeadLetter] = (), replay: Replay | None = None
@@ -211,7 +211,7 @@ class EmbeddedPipeline:
                 del sessions[state.session_id]
         self._parts.vitals.health.sessions_tracked = len(sessions)
 
-    async def _recover(self) -> None:
+    async def recover(self) -> None:
         """In steps, so that new events are served meanwhile."""
         session_ids = await insist(self._parts.read, self._parts.store.open_sessions)
         for start in range(0, len(session_ids), _SESSIONS_PER_RECOVERY_STEP):

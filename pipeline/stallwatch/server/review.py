@@ -38,18 +38,21 @@ _LENGTHS = """
 """
 
 
-class _Mark(msgspec.Struct):
+class _Versioned(msgspec.Struct):
+    version: int
+
+
+class _Mark(_Versioned):
     """The `arrival` of the last summary reviewed. Without it all is reviewed again, which only takes time."""
 
-    version: int
-    arrival: int = 0
+    arrival: int
 
 
 class ReplayReview:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, reviewed: int) -> None:
         self._parts = parts
         self._file = Path(parts.config.store.data) / MARK_FILE
-        self._after = _read_mark(self._file)
+        self._after = reviewed
         self._running = asyncio.Lock()
 
     async def run(self) -> None:
@@ -157,11 +160,12 @@ def _suspects(sessions: list[dict[str, Any]], history: BaselineHistory, config: 
             yield session["session_id"]
 
 
-def _read_mark(file: Path) -> int:
+def read_mark(config: Config) -> int:
+    file = Path(config.store.data) / MARK_FILE
     try:
-        mark = msgspec.json.decode(file.read_bytes(), type=_Mark)
+        data = file.read_bytes()
+        if (version := msgspec.json.decode(data, type=_Versioned).version) > MARK_VERSION:
+            raise NewerDataError(str(file), version, MARK_VERSION)
+        return msgspec.json.decode(data, type=_Mark).arrival
     except (OSError, msgspec.DecodeError):
         return 0
-    if mark.version > MARK_VERSION:
-        raise NewerDataError(str(file), mark.version, MARK_VERSION)
-    return mark.arrival

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from stallwatch.config import Config
 from stallwatch.errors import ConfigError, StallwatchError
+from stallwatch.otel.collector import consume_spans
 from stallwatch.server.embedded import EmbeddedPipeline
 from stallwatch.server.parts import Parts, open_parts
-from stallwatch.server.review import ReplayReview
+from stallwatch.server.review import ReplayReview, read_mark
 from stallwatch.server.schedule import Schedule
 from stallwatch.server.streamed import StreamedPipeline
 from stallwatch.stream.publisher import Publisher
@@ -30,9 +31,7 @@ class Service(NamedTuple):
         """All that `serve` keeps running."""
         config = self.parts.config
         jobs = [self.parts.router.run(), *self.pipeline.jobs(), *self.schedule.jobs()]
-        if getattr(config.otel, "kafka_topic", None):
-            from stallwatch.otel.collector import consume_spans
-
+        if config.otel.kafka_topic:
             jobs.append(consume_spans(config, self.pipeline.accept))
         return jobs
 
@@ -40,11 +39,12 @@ class Service(NamedTuple):
 @asynccontextmanager
 async def open_service(config: Config, clock: Callable[[], float] = time.time) -> AsyncIterator[Service]:
     """Raises at once if the folder is locked or the store or broker is away. Later outages are ridden out."""
-    if getattr(config.otel, "kafka_topic", None) and not config.kafka.servers:
+    if config.otel.kafka_topic and not config.kafka.servers:
         raise ConfigError("`otel.kafka_topic` needs a broker; name one with --kafka")
+    reviewed = read_mark(config)
     async with AsyncExitStack() as resources:
         parts = resources.enter_context(open_parts(config, clock))
-        review = ReplayReview(parts)
+        review = ReplayReview(parts, reviewed)
         pipeline: EmbeddedPipeline | StreamedPipeline
         if config.kafka.servers:
             pipeline = StreamedPipeline(parts, await resources.enter_async_context(Publisher(config.kafka)))

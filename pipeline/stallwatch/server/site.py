@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 
 from stallwatch.errors import StallwatchError
 from stallwatch.server.service import Service
-from stallwatch.web import api, control, dashboard, ingest, prometheus
+from stallwatch.web import api, control, dashboard, ingest, otlp, prometheus, report
 from stallwatch.web.access import role_needed
 from stallwatch.web.app import base_app
 from stallwatch.web.services import HEALTH, INGEST, PIPELINE, ROUTER, STORE
@@ -28,8 +28,9 @@ def build_app(service: Service) -> web.Application:
 
     app.on_response_prepare.append(count_refusals)
     app.middlewares.append(_show_latest)
-    for module in (ingest, control, api, prometheus):
+    for module in (ingest, control, api, prometheus, report):
         app.add_routes(module.routes)
+    app.add_routes(otlp.routes(service.pipeline, parts.config))
     dashboard.mount(app)
     return app
 

@@ -75,7 +75,7 @@ class StreamedPipeline:
 
     async def _store_events(self, events: Sequence[consumers.ArrivedEvent]) -> None:
         parts = self._parts
-        received = [Received(event, arrived_at, replay) for event, replay, arrived_at in events]
+        received = [Received(each.event, each.arrived_at, each.replay) for each in events]
         await parts.write(parts.store.insert_received, received)
         parts.vitals.count(len(received))
         if any(not each.replay for each in received):

@@ -14,7 +14,8 @@ from stallwatch.web.services import CLOCK, CONFIG
 
 def base_app(config: Config, clock: Callable[[], float] = time.time) -> web.Application:
     """Access checks, limits and error replies, without services or routes."""
-    app = web.Application(middlewares=[errors_as_json])
+    # aiohttp takes a gzip body that is cut off for a whole one, so `bodies` decompresses.
+    app = web.Application(middlewares=[errors_as_json], handler_args={"auto_decompress": False})
     app[CONFIG], app[CLOCK] = config, clock
     guard_routes(app, config.server)
     limit_bodies(app)

@@ -1,6 +1,9 @@
 """Reads request bodies within limits that apply after decompression, to one request and to all together."""
 
 import asyncio
+import gzip
+import io
+import zlib
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -52,15 +55,46 @@ async def read_json(request: web.Request, model: type[T]) -> T:
 
 
 async def _read(request: web.Request, limit: int, held: _Held | None) -> bytes:
-    too_large = RefusedError(413, f"the body is larger than the limit of {limit:,} bytes; send it in parts")
+    encoding = request.headers.get("Content-Encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "deflate"):
+        raise RefusedError(415, f"the Content-Encoding must be gzip or deflate, not {encoding[:60]!r}")
+    body = await _receive(request, limit, held)
+    if encoding != "identity":
+        body = await asyncio.to_thread(_decompress, body, encoding, limit)
+        if held:
+            _hold(request.app[_IN_FLIGHT], held, max(len(body) - held.size, 0))
+    return body
+
+
+def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
+    try:
+        if encoding == "gzip":
+            plain, is_whole = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1), True
+        else:
+            stream = zlib.decompressobj()
+            plain, is_whole = stream.decompress(body, limit + 1), stream.eof
+    except (OSError, EOFError, zlib.error):
+        plain, is_whole = b"", False
+    if len(plain) > limit:
+        raise _too_large(limit)
+    if not is_whole:
+        raise InputError(f"the body is cut off, or is not {encoding} as its Content-Encoding says")
+    return plain
+
+
+def _too_large(limit: int) -> RefusedError:
+    return RefusedError(413, f"the body is larger than the limit of {limit:,} bytes; send it in parts")
+
+
+async def _receive(request: web.Request, limit: int, held: _Held | None) -> bytes:
     if (request.content_length or 0) > limit:
-        raise too_large
+        raise _too_large(limit)
     chunks, size = [], 0
     while chunk := await _next_chunk(request):
         chunks.append(chunk)
         size += len(chunk)
         if size > limit:
-            raise too_large
+            raise _too_large(limit)
         if held:
             _hold(request.app[_IN_FLIGHT], held, len(chunk))
     return b"".join(chunks)
@@ -73,7 +107,7 @@ async def _next_chunk(request: web.Request) -> bytes:
     except TimeoutError:
         raise RefusedError(408, f"nothing of the body came for {_STALLED_SENDER_SECONDS} s") from None
     except (web.RequestPayloadError, ConnectionError):
-        raise InputError("the body is cut off, or is not in its Content-Encoding") from None
+        raise InputError("the body is cut off") from None
 
 
 def _hold(in_flight: _Held, held: _Held, size: int) -> None:
