@@ -4,10 +4,10 @@ from aiohttp import web
 
 from stallwatch.web.dashboard.assets import serve_asset
 from stallwatch.web.dashboard.catalogue import Catalogue
+from stallwatch.web.dashboard.judging import Judge
 from stallwatch.web.dashboard.pages import fleet, health, incidents, session, sessions, sign_in, task_types
-from stallwatch.web.dashboard.recent import Recent
 from stallwatch.web.dashboard.scope import CATALOGUE
-from stallwatch.web.services import CONFIG, STORE
+from stallwatch.web.services import CONFIG
 
 # aiohttp's own pattern for a name leaves out braces.
 _ROUTES = [
@@ -26,7 +26,7 @@ _ROUTES = [
 
 
 def mount(app: web.Application) -> None:
-    """Add the pages to an application that already holds its config and store."""
-    app[CATALOGUE] = Catalogue(app[STORE], app[CONFIG])
-    app[session.STEPS] = Recent(seconds=600, size=4)
+    """Add the pages to an application that already holds its config."""
+    app[CATALOGUE] = Catalogue(app[CONFIG])
+    app[session.JUDGE] = Judge(app[CONFIG].detection)
     app.add_routes(_ROUTES)

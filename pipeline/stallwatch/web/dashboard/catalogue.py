@@ -13,10 +13,12 @@ from stallwatch.web.dashboard.recent import Recent
 SIMULATED_LABEL = "simulated"
 
 _FRESH_SECONDS = 30
+_BASELINE_FRESH_SECONDS = 120
 
+# The outline is read from the table under `sessions`, in a fifth of the time. Superseded rows do it no harm.
 # The menu offers the commonest labels of a sample. Any other can be written in the address or picked on a session.
 _LABELS = """
-    SELECT key, value, count() AS uses FROM (SELECT labels FROM sessions LIMIT 20000)
+    SELECT key, value, count() AS uses FROM (SELECT labels FROM session_rows LIMIT 20000)
     ARRAY JOIN mapKeys(labels) AS key, mapValues(labels) AS value
     WHERE value != '' GROUP BY key, value ORDER BY uses DESC, key, value LIMIT 12 BY key LIMIT 150
 """
@@ -31,47 +33,46 @@ class Period(NamedTuple):
 
 
 class Catalogue:
-    """Every method may query the store, so call it off the event loop."""
-
-    def __init__(self, store: Store, config: Config) -> None:
-        self._store = store
+    def __init__(self, config: Config) -> None:
         self._config = config
         self._periods = Recent[dict[str, Period]](_FRESH_SECONDS, 1)
         self._labels = Recent[dict[str, list[str]]](_FRESH_SECONDS, 1)
         # In a tuple, so that "there is none" is remembered too.
-        self._baselines = Recent[tuple[list[Baseline]]](_FRESH_SECONDS, 16)
-        self._usual_turns = Recent[tuple[dict[str, float]]](_FRESH_SECONDS, 16)
+        self._baselines = Recent[tuple[list[Baseline]]](_BASELINE_FRESH_SECONDS, 16)
+        self._usual_turns = Recent[tuple[dict[str, float]]](_BASELINE_FRESH_SECONDS, 16)
 
-    def task_types(self, now: float) -> dict[str, Period]:
-        return self._periods.get(None, now, self._read_periods)
+    def task_types(self, store: Store, now: float) -> dict[str, Period]:
+        return self._periods.get(None, now, lambda: _read_periods(store))
 
-    def labels(self, now: float) -> dict[str, list[str]]:
-        return self._labels.get(None, now, self._read_labels)
+    def labels(self, store: Store, now: float) -> dict[str, list[str]]:
+        return self._labels.get(None, now, lambda: _read_labels(store))
 
-    def baseline(self, task_type: str, at: float, now: float) -> Baseline | None:
+    def baseline(self, store: Store, task_type: str, at: float, now: float) -> Baseline | None:
         """The baseline of that time, if it had enough sessions for detection to use it."""
         at = _end_of_hour(min(at, now))
-        (found,) = self._baselines.get(at, now, lambda: (fleet.baselines(self._store, self._config, at),))
+        (found,) = self._baselines.get(at, now, lambda: (fleet.baselines(store, self._config, at),))
         needed = self._config.detection.baseline_min_sessions
         return next((each for each in found if each.task_type == task_type and each.sessions >= needed), None)
 
-    def usual_turns(self, at: float, now: float) -> dict[str, float]:
+    def usual_turns(self, store: Store, at: float, now: float) -> dict[str, float]:
         """The averages that the `avg_turns_high` rule of that time compares with: from before its own window."""
         at = _end_of_hour(min(at, now)) - self._config.metrics.window_hours * 3600
-        return self._usual_turns.get(at, now, lambda: (usual_avg_turns(self._store, self._config, at),))[0]
+        return self._usual_turns.get(at, now, lambda: (usual_avg_turns(store, self._config, at),))[0]
 
-    def _read_periods(self) -> dict[str, Period]:
-        rows = self._store.query(
-            "SELECT task_type, min(started_at) AS first, max(started_at) AS latest, max(last_event_at) AS last_event "
-            "FROM sessions GROUP BY task_type ORDER BY task_type"
-        )
-        return {row["task_type"]: Period(*(row[name].timestamp() for name in Period._fields)) for row in rows}
 
-    def _read_labels(self) -> dict[str, list[str]]:
-        labels = defaultdict(list)
-        for row in self._store.query(_LABELS):
-            labels[row["key"]].append(row["value"])
-        return {key: sorted(values) for key, values in sorted(labels.items())}
+def _read_periods(store: Store) -> dict[str, Period]:
+    rows = store.query(
+        "SELECT task_type, min(started_at) AS first, max(started_at) AS latest, max(last_event_at) AS last_event "
+        "FROM session_rows GROUP BY task_type ORDER BY task_type"
+    )
+    return {row["task_type"]: Period(*(row[name].timestamp() for name in Period._fields)) for row in rows}
+
+
+def _read_labels(store: Store) -> dict[str, list[str]]:
+    labels = defaultdict(list)
+    for row in store.query(_LABELS):
+        labels[row["key"]].append(row["value"])
+    return {key: sorted(values) for key, values in sorted(labels.items())}
 
 
 def _end_of_hour(seconds: float) -> float:

@@ -1,17 +1,10 @@
-"""What loops cost, and which tools and signatures cause most of them."""
+"""Which tools and signatures cause most loops, and what those loops cost."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from stallwatch.store import Filter, Store
 
 _SHOWN = 6
-
-_SPENDING = """
-    SELECT count() AS sessions, countIf(NOT ended AND NOT expired) AS open,
-        sum(turns) AS all_turns, sum(tokens) AS all_tokens, sum(cost_usd) AS all_cost,
-        sum(wasted_turns) AS loop_turns, sum(wasted_tokens) AS loop_tokens, sum(wasted_cost_usd) AS loop_cost
-    FROM sessions WHERE {condition}
-"""
 
 # The inner grouping counts a session once for a cause, however many of its alerts name it.
 _CAUSES = """
@@ -38,11 +31,6 @@ class Cause(NamedTuple):
     cost_usd: float
     pattern: str
     tools: list[str]
-
-
-def spending(store: Store, where: Filter) -> dict[str, Any]:
-    condition, params = where.where()
-    return store.query(_SPENDING.format(condition=condition), params)[0]
 
 
 def causes(store: Store, where: Filter) -> dict[str, list[Cause]]:

@@ -29,7 +29,7 @@ def passages(step: Step, *, in_full: bool = False) -> list[Passage]:
     found = []
     for part, text in _texts(step).items():
         before = earlier.get(part)
-        if step.repeats and part == "result" and text == before and not in_full and _preview(text, 160, 1) != text:
+        if step.repeats and part != "text" and text == before and not in_full and _preview(text, 160, 1) != text:
             found.append(Passage(part, [], is_shortened=True, same_as=step.repeats.number))
         # The words before a call are reworded freely and decide nothing, so marks on them would be noise.
         elif before and before != text and not (part == "text" and step.call) and (spans := compare(before, text)):

@@ -10,7 +10,7 @@ from stallwatch.store import Filter
 from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL, Catalogue, Period
 from stallwatch.web.dashboard.links import with_query
 from stallwatch.web.filters import filter_from_query
-from stallwatch.web.services import CLOCK
+from stallwatch.web.services import CLOCK, with_store
 
 CATALOGUE = web.AppKey("dashboard_catalogue", Catalogue)
 
@@ -68,7 +68,7 @@ async def read_scope(
         where = structs.replace(where, task_type=task_type)
     catalogue = request.app[CATALOGUE]
     task_types, labels = await asyncio.gather(
-        asyncio.to_thread(catalogue.task_types, now), asyncio.to_thread(catalogue.labels, now)
+        with_store(request, catalogue.task_types, now), with_store(request, catalogue.labels, now)
     )
     scope = Scope(where, now, request.query.get("since") or ALL_TIME, query, task_types, labels)
     if request.query.get("since") or where.until is not None or scope.period.latest < now - _WEEK_SECONDS:

@@ -8,11 +8,19 @@ from msgspec import structs
 from stallwatch.alerting.records import ControlState
 from stallwatch.store import Filter, Store
 
+# The subquery changes no answer. It lets ClickHouse skip most rows before it collapses their versions.
+_STUCK_NOW = """
+    NOT ended AND NOT expired AND (looping OR session_id IN {paused:Array(String)}) AND session_id IN (
+        SELECT session_id FROM session_rows WHERE looping AND NOT ended
+        UNION ALL SELECT arrayJoin({paused:Array(String)})
+    )
+"""
+
 # Each state's title, and its condition on the `sessions` view.
 STATES = {
     "": ("All", "1"),
     "open": ("Open", "NOT ended AND NOT expired"),
-    "stuck": ("Stuck now", "NOT ended AND NOT expired AND (looping OR session_id IN {paused:Array(String)})"),
+    "stuck": ("Stuck now", _STUCK_NOW),
     "looped": ("Looped", "stuck"),
     "exhausted": ("Out of budget", "budget_exhausted AND outcome != 'completed'"),
 }

@@ -7,7 +7,7 @@ from typing import Any
 from rapidfuzz import fuzz
 
 from stallwatch.detect import StepEvidence
-from stallwatch.events import Event, ToolCall, Turn, stable_id
+from stallwatch.events import Event, ToolCall, Turn
 from stallwatch.events.values import as_text
 
 _SIMILAR_PERCENT = 80
@@ -99,11 +99,11 @@ def _pair_turns_with_calls(events: Sequence[Event]) -> list[Step]:
 
 def _link_identical(steps: list[Step]) -> None:
     """Detection lets some repeats pass, such as a patient poll. They are just as dull to read."""
-    latest: dict[str, Step] = {}
+    latest: dict[tuple[Any, ...], Step] = {}
     for step in steps:
         if step.call and (step.call.args is None or step.call.result is None):
             continue  # Absent means unknown, never "the same as before".
-        key = stable_id(*step.content)
+        key = step.content
         step.repeats = latest.get(key, step.repeats)
         latest[key] = step
 

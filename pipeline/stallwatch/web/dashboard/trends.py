@@ -4,8 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
 from stallwatch.config import Config
-from stallwatch.fleet import RATES, Rate, Tally, tallies
+from stallwatch.fleet import RATES, Rate, Tally
+from stallwatch.fleet.figures import _COUNTS as COUNTS
 from stallwatch.store import Store
 from stallwatch.web.dashboard import wording
 from stallwatch.web.dashboard.catalogue import Catalogue
@@ -15,7 +18,25 @@ from stallwatch.web.dashboard.timeline import Timeline
 
 _NO_DATA = "No data"
 
+# Most of a query's time goes into reading `sessions` at all, so the spending is summed on the metrics' pass.
+_COUNTS_AND_SPENDING = f"""
+    SELECT {{bucket}} AS bucket, task_type, {COUNTS}, countIf(NOT ended AND NOT expired) AS open_sessions,
+        sum(turns) AS all_turns, sum(tokens) AS all_tokens, sum(cost_usd) AS all_cost,
+        sum(wasted_turns) AS loop_turns, sum(wasted_tokens) AS loop_tokens, sum(wasted_cost_usd) AS loop_cost
+    FROM sessions WHERE {{condition}} GROUP BY bucket, task_type
+"""
+
 _Reading = tuple[float | None, str, Tone]
+
+
+class Spending(NamedTuple):
+    open_sessions: int
+    all_turns: int
+    all_tokens: int
+    all_cost: float
+    loop_turns: int
+    loop_tokens: int
+    loop_cost: float
 
 
 class Standing(NamedTuple):
@@ -52,20 +73,22 @@ class Trends:
     config: Config
     timeline: Timeline
     buckets: dict[int, dict[str, Tally]]
+    spending: Spending
     usual_turns: dict[str, float]
 
     @classmethod
     def read(cls, store: Store, config: Config, catalogue: Catalogue, scope: Scope) -> "Trends":
         finest = Timeline.of(scope)
-        counted = tallies(store, scope.where, finest.sql)
-        sessions = sum(tally.sessions for bucket in counted.values() for tally in bucket.values())
-        timeline = finest.widened(sessions / config.metrics.min_sessions)
+        condition, params = scope.where.where()
+        rows = store.query(_COUNTS_AND_SPENDING.format(bucket=finest.sql, condition=condition), params)
+        timeline = finest.widened(sum(row["sessions"] for row in rows) / config.metrics.min_sessions)
         buckets: dict[int, dict[str, Tally]] = {}
-        for index, bucket in counted.items():
-            merged = buckets.setdefault(timeline.bucket_at(finest.bounds(index)[0]), {})
-            for name, tally in bucket.items():
-                merged[name] = Tally.total([merged.get(name, Tally()), tally])
-        return cls(scope, config, timeline, buckets, catalogue.usual_turns(scope.reference_time, scope.now))
+        for row in rows:
+            bucket = buckets.setdefault(timeline.bucket_at(finest.start + row["bucket"] * finest.size), {})
+            bucket[row["task_type"]] = Tally.total([bucket.get(row["task_type"], Tally()), msgspec.convert(row, Tally)])
+        spending = Spending(*(sum(row[name] for row in rows) for name in Spending._fields))
+        usual_turns = catalogue.usual_turns(store, scope.reference_time, scope.now)
+        return cls(scope, config, timeline, buckets, spending, usual_turns)
 
     @property
     def total(self) -> Tally:

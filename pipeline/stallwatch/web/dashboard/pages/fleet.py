@@ -19,12 +19,9 @@ async def show_fleet(request: web.Request) -> web.Response:
     if not scope.task_types:
         return await render_page(request, "welcome.html")
     held = await asyncio.to_thread(request.app[ROUTER].held)
-    trends, spending, causes, stuck = await asyncio.gather(
+    trends, causes, stuck = await asyncio.gather(
         with_store(request, Trends.read, request.app[CONFIG], request.app[CATALOGUE], scope),
-        with_store(request, loop_costs.spending, scope.where),
         with_store(request, loop_costs.causes, scope.where),
         with_store(request, session_lists.stuck_now, scope.where, held, _STUCK_SHOWN),
     )
-    return await render_page(
-        request, "fleet.html", scope=scope, trends=trends, spending=spending, causes=causes, stuck=stuck, held=held
-    )
+    return await render_page(request, "fleet.html", scope=scope, trends=trends, causes=causes, stuck=stuck, held=held)

@@ -5,25 +5,23 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from stallwatch.detect import explain
 from stallwatch.detect.baselines import LENGTHS, alert_line
 from stallwatch.detect.budgets import format_amount
 from stallwatch.events import Baseline, Budget, SessionSummary
+from stallwatch.store import Store
 from stallwatch.web.dashboard import wording
 from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL
 from stallwatch.web.dashboard.charts import Tone
+from stallwatch.web.dashboard.judging import Judge
 from stallwatch.web.dashboard.parameters import choice_in, count_in, name_in
-from stallwatch.web.dashboard.recent import Recent
 from stallwatch.web.dashboard.rendering import page, render, render_page
 from stallwatch.web.dashboard.scope import CATALOGUE
-from stallwatch.web.dashboard.steps import Step, build_steps
 from stallwatch.web.dashboard.strip import draw_strip
 from stallwatch.web.dashboard.transcript import PAGE_ROWS, Transcript
 from stallwatch.web.replies import RefusedError
-from stallwatch.web.services import CLOCK, CONFIG, ROUTER, STORE
+from stallwatch.web.services import CLOCK, CONFIG, ROUTER, with_store
 
-# Working out the steps of a long session is the slow part of its page, and each unfolding needs them again.
-STEPS = web.AppKey("dashboard_steps", Recent[list[Step]])
+JUDGE = web.AppKey("dashboard_judge", Judge)
 
 _PARTS = ("earlier", "later", "hidden", "step")
 _NEARLY_SPENT = 0.8
@@ -41,12 +39,12 @@ class Gauge(NamedTuple):
 @page
 async def show_session(request: web.Request) -> web.Response:
     app = request.app
-    session, transcript = await asyncio.to_thread(_read, app, name_in(request))
+    session, transcript, is_judged = await with_store(request, _read, app, name_in(request))
     if "part" in request.query:
         return await _show_part(request, transcript)
     rules = app[CONFIG].detection.rules_for(session.task_type)
     baseline, control, incidents = await asyncio.gather(
-        asyncio.to_thread(app[CATALOGUE].baseline, session.task_type, session.last_event_at, app[CLOCK]()),
+        with_store(request, app[CATALOGUE].baseline, session.task_type, session.last_event_at, app[CLOCK]()),
         asyncio.to_thread(app[ROUTER].control, session.session_id),
         asyncio.to_thread(app[ROUTER].incidents, "open", session_id=session.session_id),
     )
@@ -58,6 +56,7 @@ async def show_session(request: web.Request) -> web.Response:
         "session.html",
         session=session,
         is_open=is_open,
+        is_judged=is_judged,
         is_simulated=SIMULATED_LABEL in session.labels,
         control=control,
         incidents=incidents,
@@ -87,26 +86,15 @@ async def _show_part(request: web.Request, transcript: Transcript) -> web.Respon
     )
 
 
-def _read(app: web.Application, session_id: str) -> tuple[SessionSummary, Transcript]:
-    store = app[STORE]
+def _read(store: Store, app: web.Application, session_id: str) -> tuple[SessionSummary, Transcript, bool]:
+    """The session, its transcript, and whether all its steps have been judged."""
     session = store.session(session_id)
     if session is None:
-        raise RefusedError(
-            404, f"No session has the id `{session_id[:200]}`. If it has just begun, it will appear here."
-        )
-    # Counted in the store, since events and summaries arrive apart.
-    stored = store.query(
-        "SELECT count() AS events, max(arrived_at) AS latest FROM events WHERE session_id = {id:String}",
-        {"id": session_id},
-    )[0]
-    decisions = app[ROUTER].decisions(session_id)
-
-    def read_steps() -> list[Step]:
-        events = store.session_events(session_id)
-        return build_steps(events, explain(events, app[CONFIG].detection, decisions))
-
-    steps = app[STEPS].get((session_id, stored["events"], stored["latest"], len(decisions)), app[CLOCK](), read_steps)
-    return session, Transcript(session_id, steps, store.alerts(session_id=session_id), app[ROUTER].history(session_id))
+        message = f"No session has the id `{session_id[:200]}`. If it has just begun, it will appear here."
+        raise RefusedError(404, message)
+    steps, is_complete = app[JUDGE].steps(store, session_id, app[ROUTER].decisions(session_id))
+    alerts = store.alerts(session_id=session_id)
+    return session, Transcript(session_id, steps, alerts, app[ROUTER].history(session_id)), is_complete
 
 
 def _budget_gauges(session: SessionSummary, budget: Budget | None) -> list[Gauge]:

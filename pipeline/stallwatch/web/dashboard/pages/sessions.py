@@ -5,13 +5,14 @@ import asyncio
 from aiohttp import web
 from msgspec import structs
 
+from stallwatch.store import Store
 from stallwatch.web.dashboard import session_lists
 from stallwatch.web.dashboard.links import session_url
 from stallwatch.web.dashboard.parameters import choice_in, count_in
 from stallwatch.web.dashboard.rendering import page, render_page
 from stallwatch.web.dashboard.scope import read_scope
 from stallwatch.web.dashboard.session_lists import ORDERS, SEARCHES, STATES
-from stallwatch.web.services import ROUTER, STORE, with_store
+from stallwatch.web.services import ROUTER, with_store
 
 _PAGE_SIZE = 50
 
@@ -19,7 +20,7 @@ _PAGE_SIZE = 50
 @page
 async def show_sessions(request: web.Request) -> web.Response:
     search = {name: request.query[name] for name in SEARCHES if request.query.get(name)}
-    if "id" in search and await asyncio.to_thread(request.app[STORE].session, search["id"]):
+    if "id" in search and await with_store(request, Store.session, search["id"]):
         raise web.HTTPSeeOther(session_url(search["id"]))
     scope = await read_scope(request, also=("state", "order", *SEARCHES))
     state, order = choice_in(request, "state", STATES), choice_in(request, "order", ORDERS)

@@ -30,7 +30,7 @@ async def show_task_type(request: web.Request) -> web.Response:
     config = app[CONFIG]
     scope = await read_scope(request, default_days=28, task_type=name, also=("name",))
     baseline, held, overall = await asyncio.gather(
-        asyncio.to_thread(app[CATALOGUE].baseline, name, scope.reference_time, scope.now),
+        with_store(request, app[CATALOGUE].baseline, name, scope.reference_time, scope.now),
         asyncio.to_thread(app[ROUTER].held),
         with_store(request, distribution.overall, scope.where),
     )

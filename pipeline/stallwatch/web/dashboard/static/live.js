@@ -99,9 +99,15 @@ export async function refresh() {
     if (request !== latestRequest) return;
     showStale(error);
   }
-  const pause = PAUSE_PER_ANSWER_TIME * (performance.now() - startedAt);
-  timer = setTimeout(refresh, Math.min(Math.max(PAUSE_MS, pause), PATIENCE_MS));
+  schedule(performance.now() - startedAt);
 }
 
-timer = setTimeout(refresh, PAUSE_MS);
+// A page marked `data-unfinished` gains something with each request, so it asks again soon.
+function schedule(answerMs) {
+  const isHurried = document.querySelector("[data-unfinished]") && document.querySelector("#live.good");
+  const pause = isHurried ? answerMs : Math.max(PAUSE_MS, PAUSE_PER_ANSWER_TIME * answerMs);
+  timer = setTimeout(refresh, Math.min(pause, PATIENCE_MS));
+}
+
+schedule(0);
 document.addEventListener("visibilitychange", refresh);
