@@ -19,7 +19,7 @@ async def test_500_sessions_in_one_loop_are_one_page_and_all_are_paused(rig):
     await rig.wait(300)
     assert len(pagerduty.pages) == 1
     assert "500 sessions" in pagerduty.accepted[-1]["payload"]["summary"]
-    assert "500 sessions" in slack.shown()
+    assert slack.shown().startswith("Update: P1 stuck in loop: reconcile (500 sessions)")
     assert len(slack.accepted) <= 7
     told = [hook.accepted[0]["alert_id"]] + [
         one["alert_id"] for page in hook.accepted for one in page["incident"]["joined"]

@@ -106,7 +106,8 @@ def word(message: Message) -> Wording:
         "Alert": alert.alert_id,
         "Signature": alert.evidence.get("signature"),
     }
-    return Wording(subject, summary, _facts(facts), _detail(alert))
+    title = f"Update: {subject}" if message.event == "update" else subject
+    return Wording(title, summary, _facts(facts), _detail(alert))
 
 
 def without_links(text: str) -> str:
@@ -140,7 +141,8 @@ def _since(alert: Alert) -> str | None:
 
 def _spent(evidence: dict[str, Any]) -> str | None:
     spent = evidence.get("spent") or evidence.get("usage") or {}
-    amounts = [f"{spent[unit]:,} {unit}" for unit in ("turns", "tokens") if spent.get(unit)]
+    counts = {unit: spent.get(f"{unit}s") for unit in ("turn", "token")}
+    amounts = [f"{count:,} {unit}{'' if count == 1 else 's'}" for unit, count in counts.items() if count]
     if cost := spent.get("cost_usd"):
         amounts.append(f"${cost:,.2f}" if cost >= 0.01 else "under $0.01")
     if seconds := spent.get("seconds"):

@@ -19,7 +19,7 @@ WOULD_HAVE = "would_have"
 
 
 class _Destination(Section, frozen=True, kw_only=True, tag_field="type"):
-    name: Annotated[str, Meta(pattern=r"^[\w.-]{1,64}\Z")] | None = None
+    name: Annotated[str, Meta(min_length=1, max_length=64)] | None = None
 
     @property
     def type(self) -> str:
