@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -87,9 +88,10 @@ def peer_rate(python: str | Path, script: str, fleet: Fleet, count: int, seconds
     command = [python, Path(__file__).with_name(script), fleet.broker.address, fleet.topics.events, count, seconds]
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True, timeout=seconds + 120)
-    if not run.stdout.strip():
+    # Faust draws a spinner around what we print.
+    if not (spent := re.search(r"\[\d+, [^]]+\]", run.stdout)):
         raise SystemExit(f"{script} failed:\n{run.stderr[-2000:]}")
-    return Rate(*json.loads(run.stdout.splitlines()[-1]))
+    return Rate(*json.loads(spent[0]))
 
 
 def _renamed(run: list[dict], session_id: str) -> Iterator[KeyedLine]:

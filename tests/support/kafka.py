@@ -38,10 +38,11 @@ class Broker:
     def __exit__(self, *_):
         self.kill()
 
-    def start(self):
+    def start(self, settings=None):
+        """`settings` are added until the next start."""
         self.folder.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, ROOT / "infra/local_kafka.py", f"--port={self.port}", f"--dir={self.folder}"]
-        command += [f"--set={key}={value}" for key, value in self._settings.items()]
+        command += [f"--set={key}={value}" for key, value in (self._settings | (settings or {})).items()]
         with (self.folder / "broker.log").open("ab") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log)
         try:
@@ -61,8 +62,7 @@ class Broker:
 
     def restart(self, settings=None):
         self.stop()
-        self._settings |= settings or {}
-        self.start()
+        self.start(settings)
 
     @contextmanager
     def away(self):

@@ -92,6 +92,7 @@ class BatchReader(Generic[T]):
             batch, reached = await self._gather(consumer)
             if batch:
                 await handle(batch)
+            reached = reached or await _idle_positions(consumer)
             if reached.items() - committed.items():
                 await consumer.commit(reached)
                 committed |= reached
@@ -148,6 +149,14 @@ def session_reader(config: KafkaConfig, group: str | None = None) -> BatchReader
 def dead_letter_reader(config: KafkaConfig) -> BatchReader[DeadLetter]:
     topic = Topics(config).dead_letters
     return BatchReader(config, topic, lambda record: read_json(record, DeadLetter), linger_seconds=0.5)
+
+
+async def _idle_positions(consumer: AIOKafkaConsumer) -> dict[TopicPartition, int]:
+    """A transaction's end takes an offset but delivers no record, which would look like a lag of one for ever."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0.1):
+            return {partition: await consumer.position(partition) for partition in consumer.assignment()}
+    return {}
 
 
 async def assign_all(consumer: AIOKafkaConsumer, topic: str) -> bool:

@@ -58,7 +58,9 @@ class ControlListener:
 
     def _follow(self) -> None:
         topic = Topics(self._config).control
-        consumer = KafkaConsumer(**self._options, auto_offset_reset="earliest", allow_auto_create_topics=False)
+        consumer = KafkaConsumer(
+            **self._options, auto_offset_reset="earliest", allow_auto_create_topics=False, enable_auto_commit=False
+        )
         with closing(consumer):
             while not (numbers := consumer.partitions_for_topic(topic)):
                 self.caught_up.set()

@@ -33,6 +33,8 @@ _MAX_FETCH_RECORDS = 2000
 # Also the broker's: a fetch that waits on idle partitions holds up the busy ones, and Faust's own waits 1.5 s.
 _FETCH_WAIT_SECONDS = 0.1
 _ANSWER_SECONDS = 10.0
+_POLL_SECONDS = 0.25
+_NEVER_SECONDS = 1e9
 
 
 class PartitionsChangedError(Exception):
@@ -62,6 +64,9 @@ class DetectionApp(faust.App):
             topic_disable_leader=True,
             table_standby_replicas=0,
             stream_wait_empty=False,
+            # When one of its waits times out, Faust's recovery ends for good and says nothing. The client's own
+            # time-outs raise instead.
+            broker_request_timeout=_NEVER_SECONDS,
         )
         self.kafka_config, self.worker = config, worker
         self.phase = _Phase.REBALANCING
@@ -85,9 +90,9 @@ class DetectionApp(faust.App):
         while not self.crashed:
             if starting.done():
                 starting.result()
-            if self.consumer_thread._consumer is not None and not self.is_running:
-                await self.in_thread(_raise_group_error)
-            await asyncio.sleep(_FETCH_WAIT_SECONDS)
+            if self._has_client():
+                await self.in_thread(_poll_group)
+            await asyncio.sleep(_POLL_SECONDS)
         raise self.crash_reason or RuntimeError("Faust stopped")
 
     async def leave(self, *, save: bool) -> None:
@@ -97,7 +102,7 @@ class DetectionApp(faust.App):
         if save:
             await self.worker.checkpoint(self)
         self.worker.assign((), uninterrupted=False)
-        if self.consumer_thread._consumer is not None:
+        if self._has_client():
             await self.in_thread(lambda client: client.stop())
 
     async def commit(self, offsets: Mapping[int, int]) -> bool:  # type: ignore[override]
@@ -160,6 +165,9 @@ class DetectionApp(faust.App):
         known = self.worker.context.partitions
         if self._state_partitions != known or await self.in_thread(count) not in (0, known):
             raise PartitionsChangedError
+
+    def _has_client(self) -> bool:
+        return self.consumer_thread._consumer is not None and self.consumer_thread.thread_loop.is_running()
 
     async def _hand_over(self, *_: object, **__: object) -> None:
         self.enter(_Phase.REBALANCING)
@@ -291,10 +299,15 @@ class _BatchConsumer(driver.Consumer):
             app.worker.open(positions)
 
 
-async def _raise_group_error(client: AIOKafkaConsumer) -> None:
-    """aiokafka reports a refusal to join, such as a missing permission, only to a fetch, and Faust makes none yet."""
+async def _poll_group(client: AIOKafkaConsumer) -> None:
+    """Do what aiokafka does only during a fetch, since a worker without partitions makes none.
+
+    It raises a refusal to join, such as a missing permission, and shows that we are alive: a member that has not
+    polled for five minutes leaves the group.
+    """
     if client._coordinator is not None:
-        client._coordinator.check_errors()
+        with client._subscription.fetch_context():
+            client._coordinator.check_errors()
 
 
 async def _fetch(
@@ -307,12 +320,12 @@ async def _fetch(
 
 
 async def _seek(client: AIOKafkaConsumer, partitions: list[TopicPartition], kept: Mapping[int, int]) -> dict[int, int]:
-    for at in partitions:
-        offset = kept[at.partition] if at.partition in kept else await client.committed(at)
-        if offset is None:
-            await client.seek_to_beginning(at)
-        else:
+    offsets = {at: kept[at.partition] if at.partition in kept else await client.committed(at) for at in partitions}
+    for at, offset in offsets.items():
+        if offset is not None:
             client.seek(at, offset)
+    if never_read := [at for at, offset in offsets.items() if offset is None]:
+        await client.seek_to_beginning(*never_read)
     return {at.partition: await client.position(at) for at in partitions}
 
 

@@ -91,7 +91,11 @@ def write_layout(config: KafkaConfig, state_partitions: int) -> None:
 
 def read_topic(config: KafkaConfig, name: str) -> Iterator[Record]:
     """All that a topic holds now."""
-    options = blocking_options(config) | {"fetch_max_wait_ms": 50, "allow_auto_create_topics": False}
+    options = blocking_options(config) | {
+        "fetch_max_wait_ms": 50,
+        "allow_auto_create_topics": False,
+        "enable_auto_commit": False,
+    }
     with naming_the_broker(config), closing(KafkaConsumer(**options, auto_offset_reset="earliest")) as consumer:
         partitions = [TopicPartition(name, number) for number in consumer.partitions_for_topic(name) or ()]
         if not partitions:

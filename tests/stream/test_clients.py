@@ -1,0 +1,171 @@
+"""The emitter, the control listener, and what `serve` uses, on a real broker."""
+
+import asyncio
+import logging
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+
+import pytest
+from kafka.admin import ConfigResource
+
+from stallwatch.config.kafka import KafkaConfig
+from stallwatch.errors import NewerDataError
+from stallwatch.events import DeadLetter, Decision
+from stallwatch.stream import consumers
+from stallwatch.stream.control import ControlListener
+from stallwatch.stream.emitter import KafkaEmitter
+from stallwatch.stream.lag import LagProbe
+from stallwatch.stream.publisher import Publisher
+from stallwatch.stream.records import home_partition
+from stallwatch.stream.topics import ensure_topics
+from stallwatch.stream.writer import KafkaWriter
+from tests.support.commands import eventually, free_port
+from tests.support.script import Script
+from tests.support.traffic import interleaved, mixed_sessions, working
+
+FORKING_AGENT = """
+import os, sys
+from stallwatch.config import load_config
+from stallwatch.events import SessionStart
+from stallwatch.stream.emitter import KafkaEmitter
+
+emitter = KafkaEmitter(load_config().kafka)
+emitter.emit(SessionStart(session_id="connected"))
+assert emitter.flush(60)
+emitter.emit(SessionStart(session_id="queued"))
+child = os.fork()
+emitter.emit(SessionStart(session_id="parent" if child else "child"))
+if child:
+    assert os.wait()[1] == 0
+assert not {"faust", "aiokafka"} & set(sys.modules)
+"""
+
+
+def decision(action, ts, session_id="s1"):
+    return Decision(decision_id=f"{action}-{ts}", session_id=session_id, action=action, ts=ts, by="test")
+
+
+async def until(check, what):
+    return await asyncio.to_thread(eventually, check, what)
+
+
+@asynccontextmanager
+async def reading(reader):
+    received = []
+
+    async def keep(batch):
+        received.extend(batch)
+
+    task = asyncio.create_task(reader.run(keep))
+    yield received
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+def test_topics_are_made_as_stated_by_any_number_of_processes_at_once(kafka):
+    fleet = kafka.fleet(partitions=3, retention_days=2)
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(ensure_topics, [fleet.config] * 3)) == [3, 3, 3]
+    names = [fleet.topics.events, fleet.topics.changelog]
+    with kafka.admin() as admin:
+        assert [len(topic["partitions"]) for topic in admin.describe_topics(names)] == [3, 3]
+        found = admin.describe_configs([ConfigResource("TOPIC", name) for name in names])["topic"]
+    events, changelog = ({key: entry["value"] for key, entry in found[name].items()} for name in names)
+    assert (events["retention.ms"], events["message.timestamp.type"]) == ("172800000", "LogAppendTime")
+    assert changelog["cleanup.policy"] == "compact"
+
+
+def test_an_agent_that_starts_first_makes_the_topic_and_keeps_each_session_in_order(kafka_fleet):
+    events, emitter = interleaved(mixed_sessions(9)), KafkaEmitter(kafka_fleet.config)
+    for event in events:
+        emitter.emit(event)
+    emitter.close(60)
+    records = kafka_fleet.records(kafka_fleet.topics.events)
+    assert {record.partition == home_partition(record.key, 4) for record in records} == {True}
+    sent = sorted(kafka_fleet.values(kafka_fleet.topics.events), key=lambda event: event["session_id"])
+    assert [(event["session_id"], event["seq"]) for event in sent] == sorted((e.session_id, e.seq) for e in events)
+
+
+def test_a_forked_agent_and_its_parent_each_send_their_own_events_by_exit(kafka_fleet):
+    subprocess.run([sys.executable, "-c", FORKING_AGENT], env=kafka_fleet.env, check=True)
+    sent = [event["session_id"] for event in kafka_fleet.values(kafka_fleet.topics.events)]
+    assert sorted(sent) == ["child", "connected", "parent", "queued"]
+
+
+def test_without_a_broker_the_emitter_is_bounded_and_says_so_once(caplog):
+    emitter = KafkaEmitter(KafkaConfig(servers=f"127.0.0.1:{free_port()}", connect_seconds=0.1), max_bytes=10_000)
+    with caplog.at_level(logging.WARNING, "stallwatch"):
+        for event in working(Script(), 500).events:
+            emitter.emit(event)
+        assert not emitter.flush(0)
+        emitter.close(0)
+    assert 950 < emitter.dropped < 1001
+    assert caplog.text.count("dropping events") == 1
+
+
+async def test_guards_hear_earlier_and_later_decisions_but_no_stale_one(kafka_fleet):
+    heard = []
+    early = ControlListener(kafka_fleet.config, heard.append)
+    await until(early.caught_up.is_set, "the listener to find that there is no topic yet")
+    async with Publisher(kafka_fleet.config) as publisher:
+        await publisher.publish_decisions([decision("pause", 1), decision("resume", 3), decision("pause", 2)])
+        kafka_fleet.produce([{"key": b"s1", "value": b"garbage"}], kafka_fleet.topics.control)
+        await publisher.publish_decisions([decision("resume", 3), decision("stop", 4, "gone")])
+        await publisher.publish_forget("gone")
+    late = ControlListener(kafka_fleet.config)
+    await until(lambda: late.caught_up.is_set() and len(heard) >= 3, "the decisions")
+    assert heard == [decision("pause", 1), decision("resume", 3), decision("stop", 4, "gone")]
+    assert (late.latest("s1"), late.latest("gone")) == (decision("resume", 3), None)
+    early.close()
+    late.close()
+
+
+async def test_a_batch_is_committed_only_once_handled_and_the_lag_shows_it(kafka_fleet):
+    config, topics, events = kafka_fleet.config, kafka_fleet.topics, working(Script(), 3).events
+    async with Publisher(config) as publisher:
+        await publisher.publish_events(events, "quiet")
+
+    async def fail(_):
+        raise OSError("the store is away")
+
+    with pytest.raises(OSError, match="away"):
+        await consumers.event_reader(config).run(fail)
+    probe = LagProbe(config, group=topics.serve_group)
+    await probe.measure()
+    behind = await probe.measure()
+    assert (behind.records, behind.seconds > 0) == (len(events), True)
+
+    async with reading(consumers.event_reader(config)) as received:
+        await asyncio.to_thread(kafka_fleet.drain, topics.serve_group)
+    assert [(each.event, each.replay) for each in received] == [(event, "quiet") for event in events]
+    assert await probe.measure() == (0, 0.0, len(events))
+    await probe.close()
+
+
+async def test_a_reader_waits_for_its_topic_skips_garbage_and_finds_new_partitions(kafka_fleet):
+    fleet, letter = kafka_fleet, DeadLetter(place="runs.jsonl:3", reason="not JSON")
+    topic = fleet.topics.dead_letters
+    async with reading(consumers.dead_letter_reader(fleet.config)) as received:
+        await asyncio.sleep(0.2)
+        with KafkaWriter(fleet.config) as writer:
+            fleet.produce([{"value": b"[]"}], topic)
+            writer.write_dead_letters([letter])
+        await until(lambda: received, "the first letter")
+        with fleet.broker.admin() as admin:
+            admin.create_partitions({topic: 2})
+            eventually(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 2)
+        fleet.produce([{"value": b'{"place": "p", "reason": "r"}', "partition": 1}], topic)
+        await until(lambda: len(received) >= 2, "the letter in the new partition")
+    assert received == [letter, DeadLetter(place="p", reason="r")]
+
+
+async def test_a_record_from_a_newer_release_stops_a_reader_uncommitted(kafka_fleet):
+    topics = kafka_fleet.topics
+    kafka_fleet.partitions()
+    kafka_fleet.produce([{"value": b"{}", "headers": [("stallwatch-format", b"2")]}], topics.alerts)
+    with pytest.raises(NewerDataError, match=r"alerts\[0\]@0 has format version 2"):
+        await consumers.alert_reader(kafka_fleet.config).run(asyncio.sleep)
+    assert kafka_fleet.lag(topics.serve_group, topics.alerts) == 1
