@@ -134,8 +134,7 @@ class AgentGuard:
             if session.verification and check:
                 shortfall = session.verification.settle(referee, check, is_attempt=True)
                 return referee.verdict(self._actor, session.clock(), shortfall)
-            # An answer given because the guard said to stop is a partial result.
-            referee.standing.answered = not referee.standing.had_last_word
+            referee.accept_answer()
             return accepted
 
     def sub_agent(self, name: str, budget: Budget | None = None) -> "AgentGuard":
@@ -177,6 +176,7 @@ class AgentGuard:
         import asyncio
 
         loop = asyncio.get_running_loop()
+        alarm: asyncio.TimerHandle | None = None
 
         def look() -> None:
             # Asked again when the time comes, since a resume may have added seconds.
@@ -187,7 +187,6 @@ class AgentGuard:
             elif left < math.inf:
                 alarm = loop.call_later(left, look)
 
-        alarm: asyncio.TimerHandle | None = None
         try:
             async with asyncio.timeout(None) as timer:
                 look()

@@ -83,4 +83,11 @@ NO_CALL_LEFT = notice("This call was not run: the calls already under way use up
 
 
 def describe(loop: Suspicion) -> str:
-    return f"{repetition(loop.tools, loop.repeats)} and learned nothing new." if loop.tools else loop.summary
+    """Unlike the alert's summary it quotes no tool result, which would lend a tool's text the guard's voice."""
+    if not loop.tools:
+        return loop.summary
+    if loop.pattern in ("cycle", "same_tools") and len(loop.tools) > 1:
+        return f"{repetition(loop.tools, loop.repeats)} and learned nothing new."
+    finding = "got no closer to the target" if loop.pattern == "unreachable_target" else "learned nothing new"
+    tools = " and ".join(f"`{tool}`" for tool in loop.tools)
+    return f"You have called {tools} {loop.repeats} times and {finding}."

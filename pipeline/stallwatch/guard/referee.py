@@ -23,20 +23,19 @@ _LIMIT_REASONS = ("budget", "framework_limit", "attempts")
 _ANY_PAGE = Alert(alert_id="", severity="P1", kind="stuck_in_loop", ts=to_datetime(0), summary="", action="pause")
 
 
-class Rung(msgspec.Struct, omit_defaults=True):
-    """Where one agent stands on the ladder. It is dropped when the agent changes course."""
+class LoopPause(msgspec.Struct):
+    """One agent's pause for a loop. It is dropped when the agent changes course."""
 
-    # The repeat count at the latest warning, so that a turn does not say it again.
-    warned_at: int = 0
-    blocks: int = 0
-    pause: Verdict | None = None
+    verdict: Verdict
+    # A loop of calls is left only by another call, and not by the words before it.
+    of_calls: bool
 
 
 class Standing(msgspec.Struct, kw_only=True, omit_defaults=True):
     """All that the referee remembers of a session."""
 
     allowance: Allowance
-    rungs: dict[str, Rung] = field(default_factory=dict)
+    pauses: dict[str, LoopPause] = field(default_factory=dict)
     # A pause or stop that binds every agent of the session until a resume.
     hold: Verdict | None = None
     # A resume's note, until a verdict has carried it to the model.
@@ -124,8 +123,8 @@ class Referee:
         """The pause or stop that is in force for this agent."""
         if halt := self._binding_halt(actor, now):
             return halt
-        rung = self.standing.rungs.get(actor.name or "")
-        return self._with_result(actor, rung.pause) if rung and rung.pause else None
+        pause = self.standing.pauses.get(actor.name or "")
+        return self._with_result(actor, pause.verdict) if pause else None
 
     def hold(self, verdict: Verdict) -> None:
         """Bind the whole session. A stop is never weakened to a pause, and nothing undoes a verified result."""
@@ -135,8 +134,8 @@ class Referee:
 
     def make_pause_binding(self, actor: Actor) -> None:
         """A pause that is only advice ends with a change of course. One that has been enforced needs a person."""
-        if (rung := self.standing.rungs.get(actor.name or "")) and rung.pause:
-            self.hold(rung.pause)
+        if pause := self.standing.pauses.get(actor.name or ""):
+            self.hold(pause.verdict)
 
     def obey(self, decision: Decision) -> None:
         self._detector.apply(self.state, decision)
@@ -146,10 +145,14 @@ class Referee:
         standing = self.standing
         if standing.hold and standing.hold.reason != "done":
             standing.hold = None
-        standing.rungs.clear()
+        standing.pauses.clear()
         standing.allowance.spent, standing.had_last_word, standing.failed_attempts = None, False, 0
         if decision.note:
             standing.note = notices.joined(standing.note, notices.ordered(decision))
+
+    def accept_answer(self) -> None:
+        # An answer given because the guard said to stop is only a partial result.
+        self.standing.answered = not self.standing.had_last_word
 
     def outcome(self) -> Outcome | None:
         """The outcome that the guard's own verdicts have settled, if they have."""
@@ -162,7 +165,7 @@ class Referee:
             return "completed"
         if standing.allowance.spent:
             return "budget_exhausted"
-        return "abandoned" if hold or standing.rungs.get("", Rung()).pause else None
+        return "abandoned" if hold or "" in standing.pauses else None
 
     def with_note(self, verdict: Verdict) -> Verdict:
         note, self.standing.note = self.standing.note, ""
@@ -201,38 +204,36 @@ class Referee:
         elif actor.name is None and hold and hold.action == "pause" and hold.reason == "loop":
             # The person that the pause was waiting for has spoken.
             standing.hold = None
+            standing.pauses.clear()
 
     def _act_on(self, alert: Alert) -> None:
         if alert.evidence.get("reason") == "framework_limit":
             self.hold(Verdict("stop", notices.stopped(alert.summary), "framework_limit"))
 
     def _climb(self, actor: Actor, step: Turn | ToolCall, alerts: list[Alert], blocked: bool) -> Verdict | None:
-        rungs, key = self.standing.rungs, actor.name or ""
+        pauses, agent = self.standing.pauses, actor.name or ""
+        is_response = isinstance(step, Turn) and step.role == "assistant"
+        if agent in pauses and not (is_response and pauses[agent].of_calls):
+            del pauses[agent]
         page = next((alert for alert in alerts if alert.kind == "stuck_in_loop"), None)
         loop = self._detector.suspicion(self.state, actor.name)
         if loop is None and page:
-            loop = msgspec.convert({**page.evidence, "summary": page.summary, "paged": True}, Suspicion)
+            loop = msgspec.convert({**page.evidence, "summary": page.summary}, Suspicion)
         if loop is None or (isinstance(step, Turn) and step.role == "user") or self._loop_policy() == "observe":
-            rungs.pop(key, None)
             return None
-        if key not in rungs and len(rungs) >= _MAX_AGENTS:
-            del rungs[next(iter(rungs))]
-        rung = rungs.setdefault(key, Rung())
-        if isinstance(step, Turn) and loop.repeats == rung.warned_at and not page:
-            return None
-        rung.warned_at = loop.repeats
-        rung.blocks += blocked
-        # The first block is a rung of its own: the model must get to read it before it is paused.
-        if (loop.paged or page) and not (blocked and rung.blocks == 1):
-            self._halt_loop(rung, loop)
+        # A block is a rung of its own: where it raises the P1, the model still gets to read it.
+        if (page and not blocked) or (loop.paged and not page):
+            self._halt_loop(agent, loop, of_calls=not is_response)
         return Verdict("nudge", notices.nudge(loop), "loop")
 
-    def _halt_loop(self, rung: Rung, loop: Suspicion) -> None:
-        action = self._loop_policy()
-        if action == "pause":
-            rung.pause = Verdict("pause", notices.paused(loop), "loop")
-        elif action == "stop":
+    def _halt_loop(self, agent: str, loop: Suspicion, *, of_calls: bool) -> None:
+        action, pauses = self._loop_policy(), self.standing.pauses
+        if action == "stop":
             self.hold(Verdict("stop", notices.stopped(notices.describe(loop)), "loop"))
+        elif action == "pause":
+            pauses[agent] = LoopPause(Verdict("pause", notices.paused(loop), "loop"), of_calls)
+            if len(pauses) > _MAX_AGENTS:
+                del pauses[next(iter(pauses))]
 
     def _loop_policy(self) -> Action | Literal["observe"]:
         """What the policy will do about a P1 here. The rungs below the P1 need to know before there is one."""

@@ -39,7 +39,13 @@ def checked_budget(budget: Budget | None) -> Budget | None:
 
 
 def turn_event(
-    role: str, text: Any, input_tokens: Any, output_tokens: Any, cost_usd: Any, progress: Any, state: Any
+    role: str,
+    text: Any,
+    input_tokens: Any = None,
+    output_tokens: Any = None,
+    cost_usd: Any = None,
+    progress: Any = None,
+    state: Any = None,
 ) -> Turn:
     return Turn(
         session_id=UNKNOWN,

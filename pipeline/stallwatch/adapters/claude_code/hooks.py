@@ -1,0 +1,224 @@
+"""Answers one hook event."""
+
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import field
+
+from stallwatch.adapters.claude_code.saved import Response, Saved, forget_old_sessions, open_saved
+from stallwatch.adapters.claude_code.transcript import read_news
+from stallwatch.config import Config
+from stallwatch.detect import ledger
+from stallwatch.errors import InputError
+from stallwatch.events import Event, SessionEnd, ToolCall, Turn, fit_event
+from stallwatch.events.model import Name
+from stallwatch.events.values import parse_json
+from stallwatch.guard import notices, steps
+from stallwatch.guard.privacy import PrivacyMode
+from stallwatch.guard.referee import Actor, Referee
+from stallwatch.guard.verdict import Verdict
+
+# The events to register. `PostToolUse` is understood too, but `PostToolBatch` sees all that it does, and more.
+HOOK_EVENTS = ("UserPromptSubmit", "PreToolUse", "PostToolUseFailure", "PostToolBatch", "Stop", "SessionEnd")
+
+_IDS_KEPT = 50
+
+Reply = dict[str, Any]
+
+
+class HookOptions(NamedTuple):
+    folder: Path
+    task_type: str
+    url: str | None = None
+    privacy: PrivacyMode = "redact"
+
+
+class _Call(msgspec.Struct, kw_only=True):
+    tool_name: str = ""
+    tool_input: Any = None
+    tool_use_id: str = ""
+    tool_response: Any = None
+    error: Any = None
+
+    def event(self) -> ToolCall:
+        args = self.tool_input
+        if isinstance(args, dict) and "command" in args:
+            # A shell call's description is free text, which a model words anew each time.
+            args = {name: value for name, value in args.items() if name != "description"}
+        result = self.error or self.tool_response
+        failed = self.error or (isinstance(result, str) and result.startswith("<tool_use_error>"))
+        return steps.call_event(self.tool_name, args, result, "error" if failed else "ok", call_id=self.tool_use_id)
+
+
+class _Input(_Call, kw_only=True):
+    session_id: Name
+    hook_event_name: str
+    transcript_path: str | None = None
+    agent_id: str | None = None
+    prompt: str | None = None
+    last_assistant_message: str | None = None
+    tool_calls: list[_Call] = field(default_factory=list)
+
+
+def answer_hook(data: bytes, config: Config, options: HookOptions) -> Reply:
+    """The JSON to print. It is never `allow`, which would skip the user's permission prompt."""
+    try:
+        given = msgspec.convert(parse_json(data), _Input)
+    except (InputError, msgspec.ValidationError) as error:
+        raise InputError(f"the hook's input: {error}") from None
+    if given.hook_event_name not in (*HOOK_EVENTS, "PostToolUse"):
+        return {}
+    with open_saved(options.folder, given.session_id) as saved:
+        reply = _Hook(given, saved, config, options).answer()
+    if given.hook_event_name == "SessionEnd":
+        forget_old_sessions(options.folder)
+    return reply
+
+
+class _Hook:
+    def __init__(self, given: _Input, saved: Saved, config: Config, options: HookOptions) -> None:
+        self._given, self._saved, self._config, self._options = given, saved, config, options
+        self._now = time.time()
+        self._actor = Actor(steps.name(given.agent_id))
+        self._referee = Referee(config, saved.standing, self._report)
+        self._messages: list[str] = []
+        self._fleet = None
+        if options.url:
+            # Imported here, since the HTTP client would slow every hook of those who have no server.
+            from stallwatch.adapters.claude_code.fleet import Fleet
+
+            token = next(iter(config.server.tokens("ingest")), None)
+            self._fleet = Fleet(options.url, token, options.privacy, saved, self._now)
+
+    def answer(self) -> Reply:
+        event, state = self._given.hook_event_name, self._referee.state
+        if event == "SessionEnd" and (state.ended or not state.events):
+            return {}
+        if state.ended or not state.events:
+            self._start()
+        if self._fleet:
+            self._fleet.take_orders(self._referee)
+        handlers = {
+            "UserPromptSubmit": self._prompt,
+            "PreToolUse": self._before_call,
+            "PostToolBatch": self._after_batch,
+            "Stop": self._answer,
+            "SessionEnd": self._end,
+        }
+        reply = handlers.get(event, self._after_call)()
+        if self._fleet:
+            self._fleet.send(last_chance=event == "SessionEnd")
+            if self._fleet.warning:
+                reply["systemMessage"] = f"stallwatch: {self._fleet.warning}"
+        return reply
+
+    def _start(self) -> None:
+        task_type, state = self._options.task_type, self._referee.state
+        budget = state.budget or self._config.detection.rules_for(task_type).budget
+        start = steps.start_event(state.session_id, task_type, {"framework": "claude-code"}, budget)
+        self._referee.record(Actor(), start, self._now)
+        read_news(self._given.transcript_path or "", self._saved)
+
+    def _prompt(self) -> Reply:
+        self._saved.responses.clear()
+        self._step(steps.turn_event("user", self._given.prompt))
+        if halt := self._referee.halt(self._actor, self._now):
+            return {"decision": "block", "reason": halt.message}
+        return self._reply()
+
+    def _before_call(self) -> Reply:
+        response, call_id = self._response(next_call=True), self._given.tool_use_id
+        self._saved.standing.allowance.running = sum(len(open_.running) for open_ in self._saved.responses.values())
+        verdict = self._referee.before_call(self._actor, self._given.event(), self._now)
+        if not (verdict.halts or verdict.action == "block"):
+            response.running.append(call_id)
+            self._note(verdict)
+            return self._reply()
+        response.settled.append(call_id)
+        response.is_over = not (self._saved.has_batch_hook or response.running)
+        # `continue: false` alone would still let this call run.
+        return self._reply(verdict, permissionDecision="deny", permissionDecisionReason=verdict.message)
+
+    def _after_call(self) -> Reply:
+        response = self._response(next_call=True)
+        self._settle(response, self._given)
+        if self._saved.has_batch_hook or response.running:
+            return self._reply()
+        response.is_over = True
+        return self._before_model()
+
+    def _after_batch(self) -> Reply:
+        self._saved.has_batch_hook = True
+        response = self._response()
+        for call in self._given.tool_calls:
+            self._settle(response, call)
+        del self._saved.responses[self._actor.name or ""]
+        return self._before_model()
+
+    def _before_model(self) -> Reply:
+        verdict = self._referee.before_turn(self._actor, self._now)
+        self._note(verdict)
+        return self._reply(verdict)
+
+    def _answer(self) -> Reply:
+        self._model_turn(self._given.last_assistant_message or "")
+        self._referee.accept_answer()
+        return {}
+
+    def _end(self) -> Reply:
+        state = self._referee.state
+        hit_limit = read_news(self._given.transcript_path or "", self._saved).hit_turn_limit
+        outcome = "budget_exhausted" if hit_limit else self._referee.outcome() or "abandoned"
+        end = SessionEnd(session_id=state.session_id, outcome=outcome, summary=ledger.partial_result(state))
+        self._referee.record(Actor(), end, self._now)
+        return {}
+
+    def _response(self, *, next_call: bool = False) -> Response:
+        """No hook fires for a model's response, so its first call stands for it."""
+        agent = self._actor.name or ""
+        response = self._saved.responses.get(agent)
+        if response is None or (response.is_over and next_call):
+            self._model_turn("")
+            # A batch that comes after all has to know which calls were recorded without it.
+            response = self._saved.responses[agent] = Response(
+                settled=response.settled[-_IDS_KEPT:] if response else []
+            )
+        return response
+
+    def _model_turn(self, text: str) -> None:
+        news = read_news(self._given.transcript_path or "", self._saved)
+        self._step(steps.turn_event("assistant", text, news.input_tokens, news.output_tokens))
+
+    def _settle(self, response: Response, call: _Call) -> None:
+        if call.tool_use_id in response.running:
+            response.running.remove(call.tool_use_id)
+        if call is self._given or call.tool_use_id not in response.settled:
+            response.settled.append(call.tool_use_id)
+            self._step(call.event())
+
+    def _step(self, step: Turn | ToolCall) -> None:
+        nudge = self._referee.take_step(self._actor, step, self._now)
+        self._note(self._referee.verdict(self._actor, self._now, nudge))
+
+    def _note(self, verdict: Verdict) -> None:
+        if verdict.action != "pause" and verdict.message not in self._messages:
+            self._messages.append(verdict.message)
+
+    def _reply(self, verdict: Verdict | None = None, **specific: str) -> Reply:
+        reply: Reply = {}
+        if verdict and verdict.halts:
+            self._referee.make_pause_binding(self._actor)
+            reply = {"continue": False, "stopReason": verdict.message}
+        elif context := notices.joined(*self._messages):
+            specific["additionalContext"] = context
+        if specific:
+            reply["hookSpecificOutput"] = {"hookEventName": self._given.hook_event_name, **specific}
+        return reply
+
+    def _report(self, event: Event) -> None:
+        event.seq = self._referee.state.last_seq + 1
+        if self._fleet:
+            self._fleet.queue(event)
+        fit_event(event)

@@ -1,0 +1,102 @@
+"""What is kept of a session between hooks. One SQLite file each gives locking and atomic writes on every system."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import field
+
+from stallwatch.detect import SessionState, decode_state, encode_state
+from stallwatch.errors import InputError, NewerDataError
+from stallwatch.events import stable_id
+from stallwatch.guard.allowance import Allowance
+from stallwatch.guard.referee import Standing
+
+SAVED_VERSION = 1
+
+_SUFFIX = ".sqlite3"
+_LOCK_SECONDS = 5
+_KEEP_SECONDS = 30 * 86400
+
+
+class Response(msgspec.Struct, omit_defaults=True):
+    """A model response whose calls are under way, as lists of call ids."""
+
+    running: list[str] = field(default_factory=list)
+    settled: list[str] = field(default_factory=list)
+    # Until a `PostToolBatch` has been seen, a response is taken to end with its last running call.
+    is_over: bool = False
+
+
+class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A field may be added with a default. Any other change needs a new `SAVED_VERSION`."""
+
+    standing: Standing
+    digest_key: bytes
+    # By agent; the main agent is "".
+    responses: dict[str, Response] = field(default_factory=dict)
+    has_batch_hook: bool = False
+    transcript_offset: int | None = None
+    last_message_id: str = ""
+    unsent: list[bytes] = field(default_factory=list)
+    dropped: int = 0
+    server_retry_at: float = 0.0
+    last_decision_id: str = ""
+
+
+def default_folder() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "stallwatch" / "claude-code"
+
+
+@contextmanager
+def open_saved(folder: Path, session_id: str) -> Iterator[Saved]:
+    """Holds the session's lock, since the hooks of parallel calls run at once, and saves on the way out."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    file = folder / f"{stable_id(session_id)}{_SUFFIX}"
+    try:
+        with closing(sqlite3.connect(file, timeout=_LOCK_SECONDS, isolation_level=None)) as database:
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute("BEGIN IMMEDIATE")
+            saved = _load(database, file, session_id)
+            yield saved
+            _store(database, saved)
+            database.execute("COMMIT")
+    except sqlite3.OperationalError as error:
+        raise InputError(f"{file}: {error}") from None
+    except (sqlite3.DatabaseError, msgspec.DecodeError):
+        file.unlink(missing_ok=True)
+        raise InputError(f"{file} was damaged, so the guard begins afresh") from None
+
+
+def forget_old_sessions(folder: Path) -> None:
+    for file in folder.glob(f"{'[0-9a-f]' * 24}{_SUFFIX}"):
+        with suppress(FileNotFoundError):
+            if file.stat().st_mtime < time.time() - _KEEP_SECONDS:
+                file.unlink()
+
+
+def _load(database: sqlite3.Connection, file: Path, session_id: str) -> Saved:
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > SAVED_VERSION:
+        raise NewerDataError(str(file), version, SAVED_VERSION)
+    if not version:
+        database.execute("CREATE TABLE session (id INTEGER PRIMARY KEY, detection BLOB NOT NULL, guard BLOB NOT NULL)")
+        database.execute(f"PRAGMA user_version = {SAVED_VERSION}")
+        standing = Standing(allowance=Allowance(state=SessionState(session_id=session_id)))
+        return Saved(standing=standing, digest_key=os.urandom(32))
+    detection, guard = database.execute("SELECT detection, guard FROM session").fetchone()
+    saved = msgspec.msgpack.decode(guard, type=Saved)
+    saved.standing.allowance.state = decode_state(detection)
+    return saved
+
+
+def _store(database: sqlite3.Connection, saved: Saved) -> None:
+    # The detection state has a version of its own, so it is stored apart.
+    allowance = saved.standing.allowance
+    state, allowance.state = allowance.state, SessionState(session_id=allowance.state.session_id)
+    database.execute("REPLACE INTO session VALUES (1, ?, ?)", (encode_state(state), msgspec.msgpack.encode(saved)))
+    allowance.state = state

@@ -1,0 +1,138 @@
+"""The guard as middleware for LangChain's `create_agent`, and as the tool wrappers of a LangGraph `ToolNode`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from stallwatch.detect import framework_limit
+from stallwatch.guard.agent import AgentGuard
+from stallwatch.guard.escort import Escort, EscortedCall, find_escort
+
+__all__ = ["GuardMiddleware"]
+
+ToolResult = ToolMessage | Command[Any]
+
+# Interrupts and handoffs travel as exceptions.
+_NOT_FAILURES = (GraphBubbleUp,)
+
+
+class GuardMiddleware(AgentMiddleware[AgentState[Any], Any]):
+    """Obeys the guard whose `with` block the agent runs in, or `guard` if one is given.
+
+    It wraps calls in place of adding `before_model` nodes, which would use up the graph's recursion limit.
+    """
+
+    def __init__(self, guard: AgentGuard | None = None) -> None:
+        self._guard = guard
+
+    def before_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        if (escort := find_escort(self._guard)) and (request := _last(state, HumanMessage)):
+            escort.user_said(request.text)
+
+    def after_agent(self, state: AgentState[Any], runtime: Runtime[Any]) -> None:
+        # LangChain's own limits end a run with an answer that no model gave.
+        answer = _last(state, AIMessage)
+        if (escort := find_escort(self._guard)) and answer and framework_limit(answer.text):
+            escort.model_said(answer.text, None, None)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        if (escort := find_escort(self._guard)) is None:
+            return handler(request)
+        exchange = _Exchange(escort, request)
+        while True:
+            if response := exchange.take(handler(exchange.request(escort.before_model()))):
+                return response
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        if (escort := find_escort(self._guard)) is None:
+            return await handler(request)
+        exchange = _Exchange(escort, request)
+        while True:
+            notice = await escort.abefore_model()
+            async with escort.guard.deadline():
+                reply = await handler(exchange.request(notice))
+            if response := exchange.take(reply):
+                return response
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]) -> ToolResult:
+        if (call := self._begin(request)) is None:
+            return handler(request)
+        if not call.admit():
+            return _refusal(request, call)
+        return _finish(call, call.run(lambda: handler(request), _NOT_FAILURES))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        if (call := self._begin(request)) is None:
+            return await handler(request)
+        if not await call.aadmit():
+            return _refusal(request, call)
+        return _finish(call, await call.arun(lambda: handler(request), _NOT_FAILURES))
+
+    def _begin(self, request: ToolCallRequest) -> EscortedCall | None:
+        escort, call = find_escort(self._guard), request.tool_call
+        return escort.call(call["name"], call["args"], call["id"]) if escort else None
+
+
+class _Exchange:
+    """One step of the model. It takes more than one request when an answer fails the termination criteria."""
+
+    def __init__(self, escort: Escort, request: ModelRequest[Any]) -> None:
+        self._escort, self._request = escort, request
+        self._added: list[Any] = []
+
+    def request(self, notice: str) -> ModelRequest[Any]:
+        if notice:
+            self._added.append(HumanMessage(notice))
+        return self._request.override(messages=[*self._request.messages, *self._added])
+
+    def take(self, reply: ModelResponse[Any]) -> ModelResponse[Any] | None:
+        """The step's response, with our messages in it so that they stay in the history. None to ask again."""
+        self._added += reply.result
+        if said := next((message for message in reply.result if isinstance(message, AIMessage)), None):
+            usage = said.usage_metadata
+            self._escort.model_said(said.text, *((usage["input_tokens"], usage["output_tokens"]) if usage else (0, 0)))
+            is_answer = reply.structured_response is not None or not (said.tool_calls or said.invalid_tool_calls)
+            if is_answer and not self._escort.accepts_answer(reply.structured_response or said.text):
+                return None
+        return ModelResponse(self._added, reply.structured_response)
+
+
+def _last(state: AgentState[Any], kind: type[AnyMessage]) -> AnyMessage | None:
+    return next((message for message in state["messages"][-1:] if isinstance(message, kind)), None)
+
+
+def _refusal(request: ToolCallRequest, call: EscortedCall) -> ToolMessage:
+    asked = request.tool_call
+    return ToolMessage(call.notice, name=asked["name"], tool_call_id=asked["id"], status="error")
+
+
+def _finish(call: EscortedCall, result: ToolResult) -> ToolResult:
+    if not isinstance(result, ToolMessage):
+        call.finish(_without_ids(getattr(result, "update", result)))
+        call.postpone_notice()
+        return result
+    call.finish(result.content, "error" if result.status == "error" else "ok")
+    if not call.notice:
+        return result
+    content = result.content
+    warned = call.embed(content) if isinstance(content, str) else [*content, {"type": "text", "text": call.notice}]
+    return result.model_copy(update={"content": warned})
+
+
+def _without_ids(update: Any) -> Any:
+    """A state update's messages carry the id of the call, which would make every repeat look new."""
+    if isinstance(update, dict) and isinstance(messages := update.get("messages"), list):
+        return update | {"messages": [getattr(message, "content", message) for message in messages]}
+    return update

@@ -1,0 +1,116 @@
+"""The guard as a Pydantic AI capability."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability, WrapModelRequestHandler, WrapToolExecuteHandler
+from pydantic_ai.exceptions import ApprovalRequired, CallDeferred, ModelRetry, SkipToolExecution, ToolFailed
+from pydantic_ai.messages import ModelRequest, ModelResponse, ToolCallPart, ToolReturn, UserPromptPart
+from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.tools import ToolDefinition
+
+from stallwatch.guard.agent import AgentGuard
+from stallwatch.guard.escort import EscortedCall, find_escort
+
+__all__ = ["GuardCapability"]
+
+_NOT_FAILURES = (ApprovalRequired, CallDeferred, SkipToolExecution)
+
+
+@dataclass
+class GuardCapability(AbstractCapability[Any]):
+    """Obeys the guard whose `with` block the agent runs in, or `guard` if one is given."""
+
+    guard: AgentGuard | None = None
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        if (escort := find_escort(self.guard)) and ctx.prompt:
+            parts = [ctx.prompt] if isinstance(ctx.prompt, str) else ctx.prompt
+            escort.user_said("\n".join(part for part in parts if isinstance(part, str)))
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        escort = find_escort(self.guard)
+        if escort and (notice := await escort.abefore_model()):
+            # In place, so that the notice stays in the run's history.
+            request = request_context.messages[-1]
+            if isinstance(request, ModelRequest):
+                request.parts = [*request.parts, UserPromptPart(notice)]
+        return request_context
+
+    async def wrap_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
+    ) -> ModelResponse:
+        if (escort := find_escort(self.guard)) is None:
+            return await handler(request_context)
+        async with escort.guard.deadline():
+            return await handler(request_context)
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if escort := find_escort(self.guard):
+            usage = response.usage
+            escort.model_said(response.text or "", usage.input_tokens, usage.output_tokens, _cost(response))
+            answer = _answer_in(response, request_context)
+            if answer and not escort.accepts_answer(answer):
+                # Not `ModelRetry`, which would spend the run's own retries.
+                ctx.enqueue(await escort.abefore_model())
+        return response
+
+    async def on_tool_validate_error(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: Any,
+        error: ValidationError | ModelRetry,
+    ) -> Any:
+        if escort := find_escort(self.guard):
+            escort.tool_returned(call.tool_name, call.args, error, "error")
+        raise error
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: WrapToolExecuteHandler,
+    ) -> Any:
+        if (escort := find_escort(self.guard)) is None:
+            return await handler(args)
+        escorted = escort.call(call.tool_name, call.args or {}, call.tool_call_id)
+        if not await escorted.aadmit():
+            raise ToolFailed(escorted.notice)
+        return _finish(escorted, await escorted.arun(lambda: handler(args), _NOT_FAILURES))
+
+
+def _finish(call: EscortedCall, result: Any) -> Any:
+    if not isinstance(result, ToolReturn):
+        call.finish(result)
+        return call.embed(result)
+    call.finish([result.return_value, result.content] if result.content else result.return_value)
+    return replace(result, return_value=call.embed(result.return_value))
+
+
+def _answer_in(response: ModelResponse, request_context: ModelRequestContext) -> Any:
+    """The final answer that a response gives, as text or through an output tool."""
+    if not response.tool_calls:
+        return response.text
+    output_tools = {tool.name for tool in request_context.model_request_parameters.output_tools}
+    return next((call.args_as_json_str() for call in response.tool_calls if call.tool_name in output_tools), None)
+
+
+def _cost(response: ModelResponse) -> Decimal | None:
+    if response.usage.cost is None and response.model_name:
+        with suppress(LookupError):  # A model with no known price.
+            return response.cost().total_price
+    return response.usage.cost

@@ -1,0 +1,174 @@
+"""Where one framework differs from the rest."""
+
+import asyncio
+
+import agents
+import pytest
+from agents.mcp import MCPServer
+from langchain.agents.middleware import ModelCallLimitMiddleware, ToolRetryMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+from langgraph.types import Command, interrupt
+from mcp import types as mcp
+from pydantic import BaseModel
+from pydantic_ai import ModelRetry
+
+from stallwatch import AgentPausedError, Guard
+from stallwatch.adapters.langchain import GuardMiddleware
+from stallwatch.adapters.openai_agents import guard_agent
+from tests.support import frameworks
+from tests.support.frameworks import PROMPT, Brain
+
+COLOURS = ["red ink", "a blue stamp", "green paper", "one yellow note", "black coffee"]
+
+
+def stubborn():
+    return Brain(lambda heard: {"row": 7})
+
+
+def still_off(row):
+    return "still off"
+
+
+def test_langchains_limit_that_looks_like_an_answer_is_an_exhausted_budget():
+    brain = Brain(lambda heard: {"row": len(heard)})
+    agent = frameworks.langchain_agent(brain, COLOURS.__getitem__, before=[ModelCallLimitMiddleware(run_limit=3)])
+    with Guard() as guard:
+        agent.invoke({"messages": [PROMPT]})
+    assert guard.outcome == "budget_exhausted"
+    assert guard.alerts[0].evidence["reason"] == "framework_limit"
+
+
+def test_retry_middleware_cannot_swallow_a_pause():
+    brain = stubborn()
+    agent = frameworks.langchain_agent(brain, still_off, before=[ToolRetryMiddleware(initial_delay=0, jitter=False)])
+    with pytest.raises(AgentPausedError), Guard():
+        agent.invoke({"messages": [PROMPT]})
+    assert len(brain.heard) == 5
+
+
+def test_an_interrupt_is_no_failed_call():
+    brain = Brain(lambda heard: {"row": 1} if len(heard) == 1 else "Approved.")
+    agent = frameworks.langchain_agent(brain, lambda row: interrupt("May I?"), checkpointer=InMemorySaver())
+    thread = {"configurable": {"thread_id": "t"}}
+    with Guard() as guard:
+        assert "__interrupt__" in agent.invoke({"messages": [PROMPT]}, thread)
+        assert guard.usage.tool_calls == 0
+        assert agent.invoke(Command(resume="yes"), thread)["messages"][-1].text == "Approved."
+    assert (guard.usage.tool_calls, guard.outcome) == (1, "completed")
+
+
+def test_a_hand_built_graph_is_guarded_through_its_tool_node():
+    brain, middleware = stubborn(), GuardMiddleware()
+    model = frameworks.langchain_model(brain)
+    graph = StateGraph(MessagesState)
+    graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph.add_node("tools", ToolNode([frameworks.langchain_tool(still_off)], wrap_tool_call=middleware.wrap_tool_call))
+    graph.add_edge(START, "model").add_edge("tools", "model").add_conditional_edges("model", tools_condition)
+    with pytest.raises(AgentPausedError), Guard():
+        graph.compile().invoke({"messages": [PROMPT]})
+    assert "3 times" in brain.heard[3]
+
+
+def test_an_agent_inside_a_tool_is_a_sub_agent(fleet_stub):
+    def ask_colleague(row):
+        colleague = Brain(lambda heard: {"row": 7} if len(heard) < 3 else COLOURS[row])
+        return frameworks.run_langchain(colleague, still_off)
+
+    with Guard(url=fleet_stub.url) as guard:
+        frameworks.run_langchain(Brain(lambda heard: {"row": len(heard)} if len(heard) < 4 else "Done."), ask_colleague)
+    assert (guard.alerts, guard.usage.tool_calls, guard.outcome) == ([], 3 + 3 * 2, "completed")
+    assert len({event.get("agent") for event in fleet_stub.events}) == 1 + 3
+
+
+def test_a_streamed_openai_run_is_guarded():
+    async def stream():
+        async for _ in agents.Runner.run_streamed(agent, PROMPT).stream_events():
+            pass
+
+    agent = guard_agent(frameworks.openai_agent(stubborn(), still_off))
+    with pytest.raises(AgentPausedError), Guard():
+        asyncio.run(stream())
+
+
+def test_the_openai_agents_own_hooks_and_instructions_are_kept():
+    class Hooks(agents.AgentHooks):
+        async def on_tool_end(self, context, agent, tool, result):
+            results.append(result)
+
+    results, brain = [], Brain(lambda heard: {"row": 7} if len(heard) == 1 else "Done.")
+    original = frameworks.openai_agent(brain, still_off, hooks=Hooks(), instructions="Be brief.")
+    with Guard():
+        asyncio.run(agents.Runner.run(guard_agent(original), PROMPT))
+    assert results == ["still off"]
+    assert brain.heard[0] == f"{PROMPT}\nBe brief."
+    assert original.instructions == "Be brief."
+
+
+def test_an_openai_tool_that_raises_counts_as_failed():
+    brain = Brain(lambda heard: {"row": len(heard)} if len(heard) < 3 else "Gave up.")
+    with Guard() as guard:
+        frameworks.run_openai_agents(brain, lambda row: 1 / 0)
+    assert guard.usage.retries == 1
+
+
+def test_openai_agents_that_pass_a_task_back_and_forth_are_paused():
+    def handing_to(name):
+        return frameworks.openai_model(Brain(lambda heard: {}), lambda args: f"transfer_to_{name}")
+
+    billing = agents.Agent("billing", model=handing_to("support"))
+    support = agents.Agent("support", model=handing_to("billing"), handoffs=[billing])
+    billing.handoffs = [agents.handoff(support)]
+    with pytest.raises(AgentPausedError, match="transfer_to_billing"), Guard():
+        asyncio.run(agents.Runner.run(guard_agent(support), PROMPT, max_turns=30))
+
+
+def test_an_openai_tool_with_an_output_schema_keeps_it():
+    class Balance(BaseModel):
+        off_by: int
+
+    def adjust(row: int) -> Balance:
+        return Balance(off_by=1)
+
+    brain = stubborn()
+    tool = agents.function_tool(adjust, output_type=Balance)
+    agent = agents.Agent("clerk", model=frameworks.openai_model(brain), tools=[tool])
+    with pytest.raises(AgentPausedError), Guard():
+        asyncio.run(agents.Runner.run(guard_agent(agent), PROMPT))
+    assert brain.heard[3].startswith('{"off_by":1}\n[stallwatch] You have called')
+    assert "was not run" in brain.heard[4]
+
+
+def test_tools_from_an_mcp_server_are_guarded():
+    class Ledger(MCPServer):
+        name = "ledger"
+        connect = cleanup = list_prompts = get_prompt = None
+
+        async def list_tools(self, *_, **__):
+            return [mcp.Tool(name="adjust", inputSchema={"type": "object", "properties": {}})]
+
+        async def call_tool(self, *_, **__):
+            return mcp.CallToolResult(content=[mcp.TextContent(type="text", text="still off")])
+
+    brain = stubborn()
+    agent = agents.Agent("clerk", model=frameworks.openai_model(brain), mcp_servers=[Ledger()])
+    with pytest.raises(AgentPausedError), Guard():
+        asyncio.run(agents.Runner.run(guard_agent(agent), PROMPT))
+    assert "3 times" in brain.heard[3]
+
+
+def test_a_pydantic_tool_that_keeps_asking_for_a_retry_is_a_loop():
+    def refuse(row):
+        raise ModelRetry("no such row")
+
+    brain = stubborn()
+    with pytest.raises(AgentPausedError), Guard():
+        asyncio.run(frameworks.pydantic_agent(brain, refuse, retries=20).run(PROMPT))
+    assert "3 times" in brain.heard[3]
+
+
+def test_pydantic_calls_with_invalid_arguments_are_a_loop():
+    agent = frameworks.pydantic_agent(Brain(lambda heard: {"row": "seven"}), still_off, retries=20)
+    with pytest.raises(AgentPausedError), Guard():
+        asyncio.run(agent.run(PROMPT))

@@ -1,0 +1,101 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stallwatch import Guard
+from stallwatch.detect import Detector, SessionTracker
+from stallwatch.events import ToolCall, decode_event
+from stallwatch.guard.privacy import Privacy
+
+# Made-up values. They are joined at run time so that no scanner takes this file for a leak.
+TAIL = "Zq7" * 12
+
+
+def sent(value, privacy=None):
+    return (privacy or Privacy()).outgoing(ToolCall(session_id="s", tool="t", result=value)).result
+
+
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("export OPENAI_KEY_FOR_CI {}", "sk-proj-" + TAIL),
+        ("id {} in the profile", "AKIA" + "Q7" * 8),
+        ("git push {}", "ghp_" + TAIL),
+        ("posted with {}.", "xoxb-" + TAIL),
+        ("curl -H 'Authorization: Bearer {}' localhost", TAIL),
+        ("Authorization: Basic {}", "dXNlcjpwYXNz"),
+        ("Cookie: {}\nAccept: */*", "sid=abc; theme=dark"),
+        ("postgres://app:{}@db/ledger", "p@ss"),
+        ("redis://:{}@cache", "hunter2"),
+        ("DB_PASSWORD={}\nDEBUG=1", "hunter2"),
+        ('{{"client_secret": "{}", "page": 2}}', "two words"),
+        ('"{{\\"password\\": \\"{}\\"}}"', "hunter2"),
+        ("GET /v1?api_key={}&page=2", "abc123"),
+        ("mysql --password {} ledger", "hunter2"),
+        ("AWS_SECRET_ACCESS_KEY = {}", "wJal/" + TAIL),
+        ("session {} expired", f"eyJ{TAIL}.{TAIL}.{TAIL}"),
+        ("key:\n{}\nend", f"-----BEGIN RSA PRIVATE KEY-----\n{TAIL}\n-----END RSA PRIVATE KEY-----"),
+    ],
+)
+def test_a_secret_is_replaced_and_the_rest_is_kept(template, secret):
+    before, after = template.format("\0").split("\0")
+    assert sent(template.format(secret)) == before + sent("x" + secret, Privacy(secrets=[secret]))[1:] + after
+    assert secret not in sent(template.format(secret))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"max_tokens": 500, "page_token": "c2", "nextPageToken": "c3", "key": "name", "password": None},
+        "if token == expected: the task-management-dashboard-view at http://localhost:8080/a@b",
+    ],
+)
+def test_ordinary_values_are_untouched(value):
+    assert sent(value) == value
+
+
+def test_fields_are_hidden_by_name_at_any_depth():
+    hidden = sent([{"headers": {"X-Api-Key": "abc"}, "pin": {"Password": 1234}}])
+    assert hidden[0]["headers"]["X-Api-Key"].startswith("[digest ")
+    assert hidden[0]["pin"]["Password"].startswith("[digest ")
+
+
+@given(st.text(min_size=1), st.text(min_size=1))
+def test_equal_values_stay_equal_and_others_differ(one, other):
+    assert (sent({"token": one}) == sent({"token": other})) == (one == other)
+
+
+def test_digests_depend_on_a_key_that_processes_can_share(monkeypatch):
+    def digests():
+        return {sent("1234", Privacy("hash", key=key)) for key in (b"one process", b"another")}
+
+    assert len(digests()) == 2
+    monkeypatch.setenv("STALLWATCH_DIGEST_KEY", "shared")
+    assert len(digests()) == 1
+
+
+def test_no_event_carries_a_secret(fleet_stub):
+    with Guard(url=fleet_stub.url, secrets=["opensesame"], labels={"via": "opensesame"}) as guard:
+        guard.turn("Say opensesame", state={"word": "opensesame"})
+        guard.tool_call("login", '{"password": "hunter2"}', b"opensesame")
+        # Clipping keeps the end of this, and would lose the line that marks it as a key.
+        guard.tool_call("cat", {}, "a" * 40_000 + "\n-----BEGIN PRIVATE KEY-----\n" + "hunter2\n" * 6000)
+        guard.claim_done("It was opensesame.")
+    text = b"".join(fleet_stub.bodies).decode()
+    assert len(fleet_stub.events) == 5
+    assert "opensesame" not in text
+    assert "hunter2" not in text
+
+
+@pytest.mark.parametrize(("is_stuck", "kinds"), [(True, ["stuck_in_loop"]), (False, [])])
+def test_hash_mode_sends_no_text_and_the_fleet_still_finds_exact_loops(fleet_stub, is_stuck, kinds):
+    with Guard(url=fleet_stub.url, privacy="hash") as guard:
+        for row in range(8):
+            args = {"patient": "Ana" if is_stuck else f"Ana {row}"}
+            guard.turn("Looking for Ana", state=args)
+            if guard.before_call("find", args).action == "continue":
+                guard.tool_call("find", args, f"records of {args}")
+    text, tracker = b"".join(fleet_stub.bodies), SessionTracker(Detector())
+    assert b"Ana" not in text
+    assert b"patient" not in text
+    assert [alert.kind for line in text.splitlines() for alert in tracker.observe(decode_event(line), 0)] == kinds

@@ -1,0 +1,91 @@
+"""A stand-in for `serve` that can be made to fail. The guard meets the real one in the end-to-end tests."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import pytest
+
+
+class FleetStub(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.bodies, self.tokens, self.decisions = [], set(), {}
+        # Every request gets this status. None makes requests hang.
+        self.status = 200
+        self.changed = threading.Condition()
+        self.closing = False
+
+    @property
+    def events(self):
+        return [json.loads(line) for body in list(self.bodies) for line in body.splitlines()]
+
+    def order(self, session_id, action, **fields):
+        with self.changed:
+            decision = {"decision_id": str(time.time_ns()), "session_id": session_id, "ts": time.time(), "by": "ana"}
+            self.decisions[session_id] = decision | {"action": action, **fields}
+            self.changed.notify_all()
+
+    def handle_error(self, request, client_address):
+        """Clients hang up on purpose."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self._is_working():
+            self.server.bodies.append(body)
+            self._reply(200, {"accepted": len(body.splitlines()), "rejected": []})
+
+    def do_GET(self):
+        if not self._is_working():
+            return
+        url, server = urlsplit(self.path), self.server
+        session_id, query = unquote(url.path.split("/")[3]), parse_qs(url.query)
+
+        def has_news():
+            return (
+                server.closing
+                or server.decisions.get(session_id, {}).get("decision_id") != query.get("after", [None])[0]
+            )
+
+        with server.changed:
+            server.changed.wait_for(has_news, float(query.get("wait", [0])[0]))
+        self._reply(200, {"decision": server.decisions.get(session_id)})
+
+    def _is_working(self):
+        server, status = self.server, self.server.status
+        server.tokens.add(self.headers["Authorization"])
+        if status is None:
+            with server.changed:
+                server.changed.wait_for(lambda: server.closing)
+        elif status != 200:
+            self._reply(status, {"error": "out of order"})
+        return status == 200
+
+    def _reply(self, status, body):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def fleet_stub():
+    from stallwatch.guard import links
+
+    with FleetStub() as stub:
+        threading.Thread(target=stub.serve_forever, args=(0.01,), daemon=True).start()
+        yield stub
+        with stub.changed:
+            stub.closing, stub.status = True, 200
+            stub.changed.notify_all()
+        # A later test may get the same port, and must not get this one's queue.
+        while links._links:
+            links._links.popitem()[1].transport.close(0.2)
+        stub.shutdown()
