@@ -27,6 +27,9 @@ class Recent(Generic[K, V]):
             self._entries.popitem(last=False)
         return value
 
+    def forget(self, key: K) -> None:
+        self._entries.pop(key, None)
+
 
 class Copies:
     """Tells a copy from a first sight, among the latest keys."""

@@ -18,10 +18,11 @@ from stallwatch.otel.endings import Endings, closing_spans
 from stallwatch.otel.family import Family
 from stallwatch.otel.kinds import failure_of
 from stallwatch.otel.model_spans import ModelCall
-from stallwatch.otel.ordering import Seqs, seq_at
+from stallwatch.otel.ordering import Seqs, seq_at, seq_before
 from stallwatch.otel.repeats import Repeats
 from stallwatch.otel.sessions import Owner, Owners, Session
 from stallwatch.otel.spans import NANOS, Span
+from stallwatch.otel.strays import Strays
 from stallwatch.otel.tool_spans import read_call, tool_name
 
 SPANS_REMEMBERED = 50_000
@@ -45,17 +46,27 @@ class Assembler:
     def __init__(self, config: OtelConfig, capacity: int = SPANS_REMEMBERED) -> None:
         self._repeats = Repeats(capacity)
         self._owners = Owners(config, capacity)
+        self._strays = Strays(self._owners)
         self._seqs = Seqs(capacity)
         self._decisions: Recent[tuple[str, str], _Decision] = Recent(capacity)
         self._endings = Endings(self._owners, self._seqs, capacity)
 
     def assemble(self, spans: Iterable[Span], reject: Callable[[str], None], *, complete: bool = False) -> list[Event]:
         """`complete` says that no more spans of these traces will come, as in a file."""
+        spans = list(spans)
+        events: list[Event] = []
+        for adoption in filter(None, [self._strays.adopted_by(span) for span in spans]):
+            spans += adoption.spans
+            events.append(adoption.ending)
+            for stray in adoption.spans if adoption.is_new else ():
+                self._decisions.forget(stray.key)
         family = Family(spans)
         self._owners.note_conversations(family)
-        steps = [(_seq_of(span, family), False, span) for span in self._repeats.calls_that_count(family)]
+        steps = [
+            (seq_at(span, "model" if family.kind(span) == "model" else "tool"), False, span)
+            for span in self._repeats.calls_that_count(family)
+        ]
         closings = [(seq, True, span) for seq, span in closing_spans(family, complete=complete)]
-        events: list[Event] = []
         for seq, is_closing, span in sorted(steps + closings, key=itemgetter(0, 1)):
             try:
                 made = (self._endings.close if is_closing else self._step)(span, seq, family, complete)
@@ -83,6 +94,8 @@ class Assembler:
         span, session_id = lineage[0], decision.owner.session_id
         session = self._owners.session(session_id)
         trace = self._owners.trace(span, lineage)
+        if session_id == span.trace_id:
+            self._strays.note(span, is_first=not trace.last_seq)
         trace.last_seq, trace.agent_ending = max(trace.last_seq, decision.seq), None
         if len(trace.services) < 2:
             trace.services.add(as_name(span.resource.get("service.name")))
@@ -110,17 +123,10 @@ class Assembler:
         if session.has_tool_spans:
             return
         for call, _ in model.exchanges(session.requested) if session.requested else ():
-            seq = self._seqs.claim(decision.owner.session_id, seq_at(model.span.start_ns - 1000, "tool", ""))
+            seq = self._seqs.claim(decision.owner.session_id, seq_before(model.span))
             decision.inferred += ((call.call_id or "", seq),)
             session.inferred = [*session.inferred[1 - _MAX_CALLS_INFERRED :], (call.tool, decision.seq)]
         session.requested = tuple(call.call_id for call in model.requests[:_MAX_CALLS_INFERRED] if call.call_id)
-
-
-def _seq_of(span: Span, family: Family) -> int:
-    # A model call is placed by its start, because some frameworks keep its span open while the tools run.
-    if family.kind(span) == "model":
-        return seq_at(span.start_ns, "model", span.span_id)
-    return seq_at(span.end_ns, "tool", span.span_id)
 
 
 def _was_inferred(session: Session, tool: str, seq: int) -> bool:

@@ -25,9 +25,9 @@ def closing_spans(family: Family, *, complete: bool) -> Iterator[tuple[int, Span
     """Each with a `seq` that is after all that is inside it, even where clocks are coarse or disagree."""
     latest: dict[tuple[str, str], int] = {}
     for span in family.children_first:
-        own = seq_at(span.end_ns, "end", "")
+        own = seq_at(span, "end")
         if family.kind(span) == "model":
-            own = max(own, seq_after(seq_at(span.start_ns, "model", span.span_id)))
+            own = max(own, seq_after(seq_at(span, "model")))
         seq = max(own, latest.get(span.key, 0))
         parent = span.trace_id, span.parent_id
         latest[parent] = max(seq, latest.get(parent, 0))

@@ -5,6 +5,7 @@ from typing import Literal
 import xxhash
 
 from stallwatch.interop.recent import Copies
+from stallwatch.otel.spans import Span
 
 Place = Literal["tool", "end", "model"]
 
@@ -17,11 +18,13 @@ _STRIDE = 4
 _MICROSECOND, _MILLISECOND = 1000, 1_000_000
 
 
-def seq_at(nanos: int, place: Place, identity: str) -> int:
+def seq_at(span: Span, place: Place) -> int:
+    # A model call is placed by its start, because some frameworks keep its span open while the tools run.
+    nanos = span.start_ns if place == "model" else span.end_ns
     # Clocks that count whole milliseconds have more ties, and leave more digits to break them.
-    tick = _MICROSECOND if nanos % _MILLISECOND else _MILLISECOND
+    tick = _MICROSECOND if span.start_ns % _MILLISECOND or span.end_ns % _MILLISECOND else _MILLISECOND
     low, high = (tick * tenths // 10 // _STRIDE for tenths in _TENTHS[place])
-    slot = low + xxhash.xxh3_64_intdigest(identity.encode()) % (high - low)
+    slot = low + xxhash.xxh3_64_intdigest(span.span_id.encode()) % (high - low)
     return nanos - nanos % tick + (slot + 1) * _STRIDE - 1
 
 
@@ -35,6 +38,11 @@ class Seqs:
         while self._taken.is_copy((session_id, seq)):
             seq += _STRIDE
         return seq
+
+
+def seq_before(model_call: Span) -> int:
+    """For the first of the calls that are known only from this request to the model."""
+    return model_call.start_ns - model_call.start_ns % _MICROSECOND - _MICROSECOND + _STRIDE - 1
 
 
 def seq_after(seq: int) -> int:

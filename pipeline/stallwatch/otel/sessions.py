@@ -21,7 +21,7 @@ class Owner(NamedTuple):
 
 @dataclass(slots=True)
 class Trace:
-    # A trace whose first steps named no conversation is a session of its own, and stays one.
+    # A trace whose first steps named no conversation is a session of its own.
     first_session_id: str
     latest: Owner
     last_seq: int = 0
@@ -62,6 +62,11 @@ class Owners:
 
     def known_trace(self, span: Span) -> Trace | None:
         return self._traces.get(span.trace_id)
+
+    def forget_trace(self, steps: list[Span]) -> None:
+        for step in steps:
+            self._traces.forget(step.trace_id)
+            self._of_children.forget((step.trace_id, step.parent_id))
 
     def trace(self, span: Span, lineage: Sequence[Span]) -> Trace:
         if trace := self.known_trace(span):

@@ -21,6 +21,7 @@ _OTHER_PACKING = {
     b"BZh": "compressed with bzip2; pipe it in through `bzip2 -dc`",
     b"PK\x03\x04": "a zip archive; unpack it first",
 }
+_HEAD_BYTES = 8
 _LONGEST_MAGIC = max(map(len, _OTHER_PACKING))
 
 
@@ -28,7 +29,7 @@ def utf8_chunks(stream: io.BufferedIOBase, on_bytes: Callable[[int], None] = lam
     """`on_bytes` hears of each read from `stream`. Raises `InputError` for what cannot be unpacked."""
     chunks = _unpacked(_Metered(stream, on_bytes))
     head = b""
-    while len(head) < len(codecs.BOM_UTF32) and (chunk := next(chunks, b"")):
+    while len(head) < _HEAD_BYTES and (chunk := next(chunks, b"")):
         head += chunk
     encoding = json.detect_encoding(head)
     if encoding.startswith("utf-8"):

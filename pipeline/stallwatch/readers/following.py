@@ -15,6 +15,7 @@ from stallwatch.interop.loose import fingerprint
 from stallwatch.readers.chunks import CHUNK_BYTES
 from stallwatch.readers.files import Part, Reading, open_part, shown
 from stallwatch.readers.formats import reader_named
+from stallwatch.readers.formats.events import EventsReader
 from stallwatch.readers.limits import MAX_LINE_BYTES
 from stallwatch.readers.numbering import Numbering
 from stallwatch.readers.paths import STDIN, find_files, group_files
@@ -22,7 +23,10 @@ from stallwatch.readers.reader import Reader
 from stallwatch.readers.report import ReadReport, Skipped
 
 _BATCH_EVENTS = 1000
-_HEAD_BYTES = 256
+_MARK_BYTES = 256
+
+# A transcript left alone this long gives up its reader's memory, and is read from its start if it grows again.
+_ASLEEP_AFTER_SECONDS = 3600
 
 
 def follow(
@@ -60,7 +64,9 @@ class _Tail:
     reader: type[Reader] | None = None
     # Only files of JSON lines are appended to. Others are written anew, and read anew.
     is_lines: bool = False
-    head: bytes = b""
+    first_order: float = 0.0
+    # The last bytes read. If they are no longer in their place, the file was rotated or rewritten.
+    mark: bytes = b""
     offset: int = 0
     line: int = 1
     is_reported: bool = False
@@ -73,13 +79,13 @@ class _Follower:
         self._config = config
         self._numbering = Numbering()
         self._tails: dict[Path, _Tail] = {}
-        self._readings: dict[tuple[Path, type[Reader]], Reading] = {}
+        self._readings: dict[Path, Reading] = {}
         self._sent: dict[Path, set[int]] = {}
 
     def look(self, files: list[Path]) -> Iterator[Event]:
         present = set(files)
         self._tails = {path: tail for path, tail in self._tails.items() if path in present}
-        self._readings = {key: reading for key, reading in self._readings.items() if key[0] in present}
+        self._readings = {path: reading for path, reading in self._readings.items() if path in present}
         self._sent = {path: sent for path, sent in self._sent.items() if path in present}
         for group in group_files(files):
             changed = [path for path in group if self._has_changed(path)]
@@ -88,6 +94,13 @@ class _Follower:
                 own = {path: tail for path, tail in tails.items() if tail.reader is reader}
                 is_lines = all(tail.is_lines for tail in own.values())
                 yield from (self._read_on if is_lines else self._read_anew)(own, reader)
+            if tails and all(map(_is_asleep, tails.values())):
+                self._rewind(tails)
+
+    def _rewind(self, tails: dict[Path, _Tail]) -> None:
+        for path, tail in tails.items():
+            tail.mark, tail.offset, tail.line = b"", 0, 1
+            self._readings.pop(path, None)
 
     def _has_changed(self, path: Path) -> bool:
         tail = self._tails.setdefault(path, _Tail())
@@ -99,17 +112,18 @@ class _Follower:
                 return False
             with path.open("rb") as stream:
                 first_line = stream.readline(MAX_LINE_BYTES)
+                stream.seek(tail.offset - len(tail.mark))
+                is_same_file = stream.read(len(tail.mark)) == tail.mark
         except OSError:
             self._report_if_unknown(path, tail)
             return False
-        if status.st_size < tail.offset or not first_line.startswith(tail.head):
-            # Rotated or rewritten.
-            tail.reader, tail.offset, tail.line = None, 0, 1
-            self._readings = {key: reading for key, reading in self._readings.items() if key[0] != path}
-        tail.stamp, tail.head = stamp, first_line[:_HEAD_BYTES]
-        tail.is_lines = bool(tail.offset) or _is_json_line(first_line)
+        if not is_same_file:
+            self._rewind({path: tail})
+            tail.reader = None
+        tail.stamp = stamp
+        tail.is_lines = bool(tail.offset) or (first_line.endswith(b"\n") and _is_json_line(first_line))
         if tail.reader is None and (found := open_part(path, self._forced, ReadReport())):
-            tail.reader = found[0]
+            tail.reader, tail.first_order = found[0], found[1].first_order
             self._report.files_by_format[tail.reader.name] += 1
         return True
 
@@ -120,10 +134,10 @@ class _Follower:
             open_part(path, self._forced, self._report)
 
     def _read_on(self, tails: dict[Path, _Tail], reader: type[Reader]) -> Iterator[Event]:
-        key = next(iter(tails)), reader
+        key = next(iter(tails))
         if key not in self._readings:
-            self._readings[key] = self._begin(key[0], reader, self._report, self._numbering)
-        parts = [Part(path, self._new_lines(path, tail), first_line=tail.line) for path, tail in tails.items()]
+            self._readings[key] = self._begin(key, reader, self._report, self._numbering)
+        parts = [Part(path, self._new_lines(path, tail), tail.first_order, tail.line) for path, tail in tails.items()]
         yield from self._readings[key].read(parts)
         yield from self._readings[key].drain(at_end=False)
 
@@ -156,6 +170,7 @@ class _Follower:
                     is_whole = len(rest) >= MAX_LINE_BYTES or _is_json_line(rest)
                     taken = chunk if is_whole else lines + end
                     tail.offset += len(taken)
+                    tail.mark = (tail.mark + taken[-_MARK_BYTES:])[-_MARK_BYTES:]
                     tail.line += taken.count(b"\n")
                     self._report.count_bytes(len(taken))
                     yield taken
@@ -163,6 +178,11 @@ class _Follower:
                         return
         except OSError as error:
             self._report.failed.append(Skipped(shown(path), error.strerror or str(error)))
+
+
+def _is_asleep(tail: _Tail) -> bool:
+    # Our own events may lack a `seq`, and would then count twice. Their reader holds nothing anyway.
+    return tail.reader is not EventsReader and time.time() - tail.stamp[2] / 1e9 > _ASLEEP_AFTER_SECONDS
 
 
 def _is_json_line(line: bytes) -> bool:

@@ -85,7 +85,9 @@ class Splitter(Generic[T]):
         try:
             end = self._find_end()
         except InputError as error:
-            self._reject(str(error), self._buffer[self._at : self._at + _EXCERPT_BYTES].partition(b"\n")[0])
+            # What looked like the opening of an array may have been a log line's "[INFO]".
+            start = max(self._at - 1, 0) if self._array_line == self.line and self._indent == 1 else self._at
+            self._reject(str(error), self._buffer[start : start + _EXCERPT_BYTES].partition(b"\n")[0])
             self._skip_broken()
             return
         data = self._buffer[self._at : end]

@@ -107,6 +107,11 @@ class Transcript:
             self._held.append(SessionEnd(session_id=self.session_id, ts=self.now, outcome=outcome, summary=summary))
             self.is_open = False
 
+    def hand_back(self, outcome: Outcome | None = None, summary: str | None = None) -> None:
+        """It is the user's move. An answer shows that by itself; anything else would look like a silent agent."""
+        if not self.has_answered:
+            self.end(outcome, summary)
+
     @property
     def has_answered(self) -> bool:
         """Whether the latest thing that the agent did was to say something and call nothing."""
@@ -150,7 +155,7 @@ class Transcript:
     def _find_unanswered(self, call_id: str | None) -> ToolCall | None:
         # Some providers number calls afresh in each response, so the latest responses are searched first.
         for call in chain(self._awaited.values(), self._unanswered.values()) if call_id else ():
-            if call.call_id == call_id:
+            if call.call_id == call_id and call.agent == self.agent:
                 return call
         own = (call for call in self._awaited.values() if call.agent == self.agent)
         return next((call for call in own if not (call_id and call.call_id)), None)

@@ -15,6 +15,7 @@ from stallwatch.readers.transcript import Transcript
 from stallwatch.readers.transcript_readers import StreamReader
 
 _INTERRUPTED = "[Request interrupted by user"
+_EXIT_COMMAND = "<command-name>/exit<"
 _PROMPT_COMMAND = "<command-message>"
 _TOOLS_THAT_ASK_THE_USER = ("AskUserQuestion", "ExitPlanMode")
 _NOT_TYPED = ("isMeta", "isCompactSummary", "isSynthetic")
@@ -42,7 +43,7 @@ class ClaudeCodeReader(StreamReader[_Session]):
         if not kind:
             raise InputError("not a line of Claude Code: it has no `type`")
         session_id = as_name(first(record, "sessionId", "session_id"))
-        if kind not in ("user", "assistant", "attachment", "result") or not session_id or self._is_replayed(record):
+        if (kind != "assistant" and kind not in _TELLERS) or not session_id or self._is_replayed(record):
             return
         if session_id not in self.runs:
             yield from self.open(session_id, _Session(Transcript(session_id, self.name)))
@@ -54,7 +55,7 @@ class ClaudeCodeReader(StreamReader[_Session]):
         if kind == "assistant":
             self._tell_response(transcript, record)
         else:
-            {"user": _tell_user, "attachment": _tell_attachment, "result": _tell_result}[kind](transcript, record)
+            _TELLERS[kind](transcript, record)
         yield from transcript.take()
 
     def _is_replayed(self, line: Json) -> bool:
@@ -96,6 +97,8 @@ def _tell_user(transcript: Transcript, line: Json) -> None:
     if any(text.startswith(_INTERRUPTED) for text in message.texts):
         if transcript.agent is None:
             transcript.end("abandoned")
+    elif message.text.startswith(_EXIT_COMMAND):
+        transcript.hand_back("abandoned")
     elif not message.results and not any(as_flag(line.get(flag)) for flag in _NOT_TYPED):
         _tell_prompt(transcript, message)
 
@@ -118,6 +121,11 @@ def _tell_attachment(transcript: Transcript, line: Json) -> None:
         transcript.end("abandoned", as_text(attachment.get("message") or "") or None)
 
 
+def _tell_system(transcript: Transcript, line: Json) -> None:
+    if line.get("subtype") == "turn_duration" and transcript.agent is None:
+        transcript.hand_back()
+
+
 def _tell_result(transcript: Transcript, line: Json) -> None:
     subtype = as_word(line.get("subtype"))
     if subtype.startswith(("error_max_turns", "error_max_budget")):
@@ -125,3 +133,6 @@ def _tell_result(transcript: Transcript, line: Json) -> None:
     elif subtype:
         failed = subtype != "success" or as_flag(line.get("is_error"))
         transcript.end("error" if failed else "completed", as_text(line.get("result") or "") or None)
+
+
+_TELLERS = {"user": _tell_user, "attachment": _tell_attachment, "system": _tell_system, "result": _tell_result}

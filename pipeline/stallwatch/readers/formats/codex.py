@@ -137,9 +137,9 @@ def _tell_event(run: _Rollout, event: Json) -> None:
         run.transcript.spend(read_usage(dig(event, "info", "last_token_usage")))
     elif kind == "turn_aborted" and as_word(event.get("reason")) != "replaced":
         run.transcript.end("budget_exhausted" if as_word(event.get("reason")) == "budget_limited" else "abandoned")
-    elif kind in ("task_complete", "turn_complete") and not run.transcript.has_answered:
+    elif kind in ("task_complete", "turn_complete"):
         failure = dig(event, "error", "message")
-        run.transcript.end("error" if failure else None, as_text(failure) if failure else None)
+        run.transcript.hand_back("error" if failure else None, as_text(failure) if failure else None)
     if kind in ("task_started", "turn_started", "turn_aborted"):
         run.is_responding = False
 

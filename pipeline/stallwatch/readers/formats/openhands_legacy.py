@@ -77,6 +77,8 @@ def _tell_observation(run: OpenHandsRun, observation: str, event: Json, extras: 
         state, reason = as_word(extras.get("agent_state")), as_text(extras.get("reason") or "")
         if state == "error":
             run.transcript.end(outcome_of_failure(reason), reason or None)
+        elif state in ("awaiting_user_input", "paused"):
+            run.transcript.hand_back()
         elif state in ("stopped", "finished"):
             run.transcript.end("completed" if state == "finished" or run.transcript.has_answered else "abandoned")
     elif observation not in _HOUSEKEEPING:

@@ -44,6 +44,8 @@ def read_metrics(run: OpenHandsRun, metrics: Any) -> None:
 def end_as(transcript: Transcript, status: str) -> None:
     if status == "finished":
         transcript.end("completed")
+    elif status in ("paused", "idle"):
+        transcript.hand_back()
     elif status in ("error", "stuck"):
         transcript.end("error", "OpenHands stopped it as stuck." if status == "stuck" else None)
 
