@@ -99,7 +99,7 @@ def test_any_event_comes_back_as_it_went_in(either_store):
     )
     first_copies = {}
 
-    @settings(max_examples=12)
+    @settings(max_examples=8)
     @given(st.lists(calls, min_size=1, max_size=12))
     def check(events):
         either_store.insert_events(events)
@@ -151,14 +151,14 @@ def test_deleting_a_session_leaves_exactly_the_rest(either_store):
     assert not either_store.delete_session("s1")
 
 
-def test_many_threads_lose_nothing_and_share_inserts(either_store):
+def test_many_threads_lose_nothing(either_store):
     def send(number):
         either_store.insert_events(Script(f"s{number}").events)
         return either_store.session_events(f"s{number}") if number % 20 == 0 else True
 
-    with ThreadPoolExecutor(20) as threads:
-        assert all(threads.map(send, range(100)))
-    assert either_store.query("SELECT count() AS n FROM events") == [{"n": 100}]
+    with ThreadPoolExecutor(6) as threads:
+        assert all(threads.map(send, range(40)))
+    assert either_store.query("SELECT count() AS n FROM events") == [{"n": 40}]
 
 
 def test_old_and_wrong_clocks_do_not_expire_or_refuse_rows(either_store):

@@ -1,7 +1,7 @@
 """Figures about the whole fleet, from the store: the four metrics, baselines and the rules that watch them."""
 
 from stallwatch.fleet.baseline import baselines, usual_avg_turns
-from stallwatch.fleet.figures import Metrics, Tally, metrics, metrics_by, tallies, tallies_over_time
+from stallwatch.fleet.figures import Metrics, Tally, metrics, metrics_by, tallies
 from stallwatch.fleet.rates import RATES, Rate
 from stallwatch.fleet.rules import evaluate_rules, metric_points
 
@@ -16,6 +16,5 @@ __all__ = [
     "metrics",
     "metrics_by",
     "tallies",
-    "tallies_over_time",
     "usual_avg_turns",
 ]

@@ -8,48 +8,51 @@ from stallwatch.events import UNKNOWN, Baseline, Spread
 from stallwatch.store import Store
 from stallwatch.store.filter import milliseconds
 
-_IN_WINDOW = """
-    last_event_at BETWEEN fromUnixTimestamp64Milli({since:Int64}) AND fromUnixTimestamp64Milli({until:Int64})
-    AND task_type != {unknown:String}
+# The same test as `detect.baselines.feeds_baseline`, within the window.
+_FEEDS_BASELINE = """
+    outcome = 'completed' AND NOT stuck AND task_type != {unknown:String}
+    AND last_event_at BETWEEN fromUnixTimestamp64Milli({since:Int64}) AND fromUnixTimestamp64Milli({until:Int64})
 """
-# The same test as `detect.baselines.feeds_baseline`.
-_HEALTHY = "outcome = 'completed' AND NOT stuck"
-_SAMPLE = f"""
-    SELECT task_type, turns, tool_calls, seconds FROM sessions WHERE {_IN_WINDOW} AND {_HEALTHY}
-    ORDER BY last_event_at DESC, turns DESC, tool_calls DESC, seconds DESC LIMIT {MAX_SAMPLE} BY task_type
-"""
-# ClickHouse's plain `median` samples, and `quantileExact(0.5)` does not average the two middle values.
-_SPREADS = ", ".join(
-    f"quantileExactInclusive(0.5)({name}) AS {name}_median, toFloat64(quantileExact(0.9)({name})) AS {name}_p90"
-    for name in LENGTHS
-)
 
 
 def baselines(store: Store, config: Config, now: float) -> list[Baseline]:
     """One for each task type with a healthy completed session in the window. Detection ignores a small one."""
-    rows = store.query(
-        f"SELECT task_type, count() AS sample, {_SPREADS} FROM ({_SAMPLE}) GROUP BY task_type ORDER BY task_type",
-        _window(config, now),
+    # ClickHouse's plain `median` samples, and `quantileExact(0.5)` does not average the two middle values.
+    spreads = ", ".join(
+        f"arrayReduce('quantileExactInclusive(0.5)', {_latest(name)}) AS {name}_median, "
+        f"arrayReduce('quantileExact(0.9)', {_latest(name)}) AS {name}_p90"
+        for name in LENGTHS
     )
     return [
         Baseline(
             task_type=row["task_type"],
-            sessions=row["sample"],
+            sessions=min(row["sample"], MAX_SAMPLE),
             **{name: Spread(row[f"{name}_median"], row[f"{name}_p90"]) for name in LENGTHS},
         )
-        for row in rows
+        for row in _by_task_type(store, config, now, spreads)
     ]
 
 
 def usual_avg_turns(store: Store, config: Config, until: float) -> dict[str, float]:
     """The mean turns of each baseline's sessions. A mean is judged against a mean, since turns have a long tail."""
-    rows = store.query(
-        f"SELECT task_type, avg(turns) AS mean FROM ({_SAMPLE}) GROUP BY task_type HAVING count() >= {{needed:UInt64}}",
-        _window(config, until) | {"needed": config.detection.baseline_min_sessions},
-    )
-    return {row["task_type"]: row["mean"] for row in rows}
+    rows = _by_task_type(store, config, until, f"arrayAvg({_latest('turns')}) AS mean")
+    return {row["task_type"]: row["mean"] for row in rows if row["sample"] >= config.detection.baseline_min_sessions}
 
 
-def _window(config: Config, until: float) -> dict[str, Any]:
+def _by_task_type(store: Store, config: Config, until: float, figures: str) -> list[dict[str, Any]]:
     since = until - config.detection.baseline_days * 86400
-    return {"since": milliseconds(since), "until": milliseconds(until), "unknown": UNKNOWN}
+    return store.query(
+        f"SELECT task_type, count() AS sample, {figures} FROM sessions WHERE {_FEEDS_BASELINE} "
+        "GROUP BY task_type ORDER BY task_type",
+        {"since": milliseconds(since), "until": milliseconds(until), "unknown": UNKNOWN},
+    )
+
+
+def _latest(column: str) -> str:
+    """SQL for the column's values in a group's latest sessions.
+
+    Time and value (in thousandths) share one inverted integer, since keeping the lowest integers
+    takes half the time of sorting the rows, and bounded memory.
+    """
+    packed = f"bitShiftLeft(toUInt128(toUnixTimestamp64Milli(last_event_at)), 64) + toUInt64(round({column} * 1000))"
+    return f"arrayMap(x -> toUInt64(bitNot(x)) / 1000, groupArraySorted({MAX_SAMPLE})(bitNot({packed})))"

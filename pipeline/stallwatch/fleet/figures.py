@@ -10,7 +10,7 @@ from stallwatch.store import Filter, Store
 
 AVG_TURNS = "avg_turns_to_completion_by_task_type"
 
-_COUNTS = """
+COUNTS = """
     count() AS sessions,
     countIf(ended) AS ended_sessions,
     countIf(outcome = 'completed') AS completed,
@@ -76,20 +76,13 @@ def metrics_by(store: Store, where: Filter, by: str) -> dict[str, Metrics]:
     return {value: Metrics.of(group) for value, group in sorted(groups.items())}
 
 
-def tallies_over_time(store: Store, where: Filter, bucket_seconds: int) -> dict[int, dict[str, Tally]]:
-    """Counts by task type for each span that has sessions, by its start in epoch seconds, oldest first."""
-    start = f"intDiv(toUnixTimestamp64Milli(started_at), {bucket_seconds * 1000:d}) * {bucket_seconds:d}"
-    return dict(sorted(tallies(store, where, start).items()))
-
-
 def tallies(
     store: Store, where: Filter, key: str = "''", params: Mapping[str, Any] | None = None
 ) -> dict[Any, dict[str, Tally]]:
     """Counts by `key`, an SQL expression over the `sessions` view, and then by task type, in one pass."""
     condition, filter_params = where.where()
     rows = store.query(
-        f"SELECT {key} AS group_key, task_type, {_COUNTS} FROM sessions WHERE {condition} "
-        "GROUP BY group_key, task_type",
+        f"SELECT {key} AS group_key, task_type, {COUNTS} FROM sessions WHERE {condition} GROUP BY group_key, task_type",
         {**filter_params, **(params or {})},
     )
     groups: dict[Any, dict[str, Tally]] = defaultdict(dict)

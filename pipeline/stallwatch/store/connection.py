@@ -20,12 +20,13 @@ DATABASE = "stallwatch"
 _CONNECT_SECONDS = 5
 _REPLY_SECONDS = 120
 _DATABASE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
-_URL_OPTIONS = ("ca_cert", "client_cert", "client_cert_key", "server_host_name", "send_receive_timeout")
+_URL_OPTIONS = ("ca_cert", "client_cert", "client_cert_key", "server_host_name")
 _URL_FORM = "write it like http://user:password@host:8123/database, with special characters percent-encoded"
 _ENGINE_MESSAGE = re.compile(r".*DB::\w*Exception: (.*?)(?: \(version |$)", re.DOTALL)
 
-# The driver logs a traceback for each failure that it also raises.
+# The driver logs each failure that it also raises, and urllib3 logs each of its requests that it retries.
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
+logging.getLogger("urllib3.connectionpool").addFilter(lambda record: "query_id=" not in record.getMessage())
 
 
 class StoreError(UnreachableError):
@@ -46,7 +47,7 @@ class Connection:
 
     @classmethod
     def embedded(cls, path: Path) -> "Connection":
-        # The engine reads its path as a URL, where these would start its options.
+        # The engine reads its path as a URL, where this would start its options.
         if "?" in str(path.resolve()):
             raise ConfigError(f"the path of the data folder {path.parent} must not contain a question mark")
         return cls(f"the store in {path.parent}", DATABASE, {"interface": "chdb", "path": str(path.resolve())})
@@ -126,6 +127,10 @@ class Connection:
         try:
             yield
         except (ClickHouseError, StreamFailureError, HTTPError, OSError) as error:
+            if "already initialized" in str(error):
+                raise StoreError(
+                    f"cannot open {self.name}: a process can hold only one data folder at a time"
+                ) from None
             if refusal := _ENGINE_MESSAGE.match(str(error)):
                 raise StoreError(f"{self.name} refused: {self._safe(refusal[1])}") from None
             raise UnreachableError(f"cannot reach {self.name}: {self._safe(_root_cause(error))}") from None

@@ -18,7 +18,6 @@ class FolderLockedError(StallwatchError):
     def __init__(self, folder: Path, holder: str) -> None:
         process = f"process {holder}" if holder.isdigit() else "another process"
         super().__init__(f"the data folder {folder} is in use by {process}; stop it, or name another with --data")
-        self.folder = folder
 
 
 class FolderLock:
@@ -63,9 +62,11 @@ def check_version(folder: Path, supported: int) -> int:
     mark = folder / _VERSION_FILE
     try:
         found = int(mark.read_bytes())
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return 0
-    except (OSError, ValueError):
+    except OSError as error:
+        raise InputError(f"{mark}: {error.strerror}") from None
+    except ValueError:
         raise InputError(f"{mark} does not hold a version number; restore it from a backup") from None
     if found > supported:
         raise NewerDataError(f"the data folder {folder}", found, supported)

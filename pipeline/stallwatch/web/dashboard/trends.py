@@ -8,7 +8,7 @@ import msgspec
 
 from stallwatch.config import Config
 from stallwatch.fleet import RATES, Rate, Tally
-from stallwatch.fleet.figures import _COUNTS as COUNTS
+from stallwatch.fleet.figures import COUNTS
 from stallwatch.store import Store
 from stallwatch.web.dashboard import wording
 from stallwatch.web.dashboard.catalogue import Catalogue
