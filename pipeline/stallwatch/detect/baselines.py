@@ -1,6 +1,5 @@
 """How long each task type normally runs, and when a session is far beyond that."""
 
-import statistics
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -101,4 +100,5 @@ def alert_line(baseline: Baseline, length: str, multiple: float) -> float:
 
 def _spread(values: Sequence[float]) -> Spread:
     ordered = sorted(values)
-    return Spread(statistics.median(ordered), ordered[min(len(ordered) * 9 // 10, len(ordered) - 1)])
+    median = (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+    return Spread(median, ordered[min(len(ordered) * 9 // 10, len(ordered) - 1)])

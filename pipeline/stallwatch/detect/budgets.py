@@ -41,4 +41,9 @@ def format_amount(name: str, amount: float) -> str:
         return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.3g}"
     if name == "seconds":
         return format_duration(amount)
-    return f"{amount:,.1f}".removesuffix(".0") + f" {name.replace('_', ' ')}"
+    unit = (
+        {"turns": "turn", "tool_calls": "tool_call", "retries": "retry", "tokens": "token"}[name]
+        if amount == 1
+        else name
+    )
+    return f"{amount:,.1f}".removesuffix(".0") + f" {unit.replace('_', ' ')}"

@@ -6,7 +6,7 @@ from typing import Any
 from stallwatch.config.detection import DetectionConfig, Rules
 from stallwatch.detect import ledger, session_alerts
 from stallwatch.detect.baselines import LENGTHS, Baselines, alert_line
-from stallwatch.detect.budgets import extend_budget, find_overspend
+from stallwatch.detect.budgets import extend_budget, find_overspend, format_amount
 from stallwatch.detect.limit_texts import framework_limit
 from stallwatch.detect.loops import LoopMemory, LoopWatch, StepEvidence, Suspicion
 from stallwatch.detect.loops.custom import CustomDetectors
@@ -164,7 +164,7 @@ class Detector:
 
     def _judge_end(self, state: SessionState, end: SessionEnd, seq: int, ts: float) -> list[Alert]:
         if end.outcome == "budget_exhausted":
-            summary = f"Ran out of budget after {state.turns} turns without completing."
+            summary = f"Ran out of budget after {format_amount('turns', state.turns)} without completing."
             return _exhaust(state, seq, ts, summary, reason="outcome")
         alerts = self._judge_limit_text(state, end.summary or "", seq, ts)
         return alerts if end.outcome == "completed" else alerts + self._judge_budget(state, seq, ts)

@@ -24,12 +24,11 @@ _OPENINGS = (
 _ANY = "(?:" + "|".join(_OPENINGS) + r")[^\n]{0,160}"
 
 # Anchored, because an agent that reads or discusses these messages has not hit a limit.
-_AT_START = re.compile(r"\s{0,8}(?:[\w.]{1,80}(?: error)?: ?){0,2}" + f"({_ANY})", re.IGNORECASE)
-_ANYWHERE = re.compile(_ANY, re.IGNORECASE)
+_AT_START = re.compile(r"\s{0,8}(?:\[[\w .-]{1,30}\] ?)?(?:[\w.]{1,80}+(?: error)?: ?){0,2}" + f"({_ANY})", re.IGNORECASE)
 
 
 def framework_limit(text: str, *, anywhere: bool = False) -> str | None:
     """The limit message that opens `text`, after at most an exception's name, or None."""
     if anywhere:
-        return found[0] if (found := _ANYWHERE.search(text)) else None
+        return found[0] if (found := re.search(_ANY, text, re.IGNORECASE)) else None
     return found[1] if (found := _AT_START.match(text)) else None

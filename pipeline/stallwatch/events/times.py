@@ -2,7 +2,6 @@
 
 import re
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 from stallwatch.events.limits import MAX_EPOCH_SECONDS
 
@@ -58,6 +57,8 @@ def _parse(text: str) -> float | datetime:
         pass
     try:
         if _NAMED_MONTH.search(text):
+            from email.utils import parsedate_to_datetime  # Rare, and slow to import.
+
             return parsedate_to_datetime(text)
         iso = _SLASHED_DATE.sub(r"\1-\2-\3", _SPACED_OFFSET.sub("", _ZONE_WORD.sub("", text)))
         return datetime.fromisoformat(iso.upper())

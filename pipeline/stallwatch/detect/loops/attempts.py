@@ -1,12 +1,11 @@
 """A call that the agent has not made before: real work, or the same attempt in disguise?"""
 
-from xxhash import xxh32_digest
-
-from stallwatch.detect.loops import actions, results, waiting, weights, wording
-from stallwatch.detect.loops.actions import Change
+from stallwatch.detect.loops import changes, results, waiting, weights, wording
 from stallwatch.detect.loops.call import Call, Finding
+from stallwatch.detect.loops.changes import Change
 from stallwatch.detect.loops.gauges import judge_numbers
 from stallwatch.detect.loops.memory import Step
+from stallwatch.detect.loops.novelty import learn_hash
 from stallwatch.detect.loops.results import Tone
 
 _DISAPPOINTING = (Tone.FAILED, Tone.MISSING, Tone.EMPTY)
@@ -42,19 +41,18 @@ def _content(call: Call, novelty: float) -> Finding:
     return call.news(novelty)
 
 
-def _count_change(call: Call) -> Finding:
+def _count_change(call: Call, closest: Step | None = None) -> Finding:
     call.track.changes += 1
     call.step.changes_before = call.track.changes
+    clues = call.track.calls.clues
+    if closest and clues and clues[-1].failed and clues[-1].seq == closest.mark.seq:
+        return Finding("what failed before now works", keep=weights.AFTER_NEWS)
     return Finding("a new action was accepted", keep=weights.AFTER_CHANGE)
 
 
 def _learn_shape(call: Call) -> bool:
     """Remember what a result says apart from its numbers and what it echoes. False if that was known."""
-    shape = xxh32_digest(results.shape_of(call.reading.masked, call.step.gist).encode(), call.track.seed + 1)
-    if shape in call.memory.lines:
-        return False
-    call.memory.lines += shape
-    return True
+    return learn_hash(call.memory.lines, results.shape_of(call.reading.masked, call.step.gist), call.track.seed + 1)
 
 
 def _only_echoes(call: Call) -> bool:
@@ -75,7 +73,8 @@ def _nothing_new(call: Call, *, is_same_text: bool) -> Finding:
             change = _what_the_new_value_changes(call, words, closest)
     if closest and _is_same_request(call, change, twin, is_same_text):
         like = twin or closest
-        in_a_row = all(known.is_aside for known in call.steps_after(like))
+        counted = [clue.seq for clue in call.track.calls.clues if clue.pattern == "near_duplicate"]
+        in_a_row = all(known.is_aside or known.mark.seq in counted for known in call.steps_after(like))
         weight = weights.NEAR_DUPLICATE if in_a_row else weights.NEAR_DUPLICATE_APART
         return Finding("nearly the same call, and nothing new", "near_duplicate", weight, like)
     if tone is Tone.FAILED or tone is Tone.MISSING:
@@ -83,7 +82,7 @@ def _nothing_new(call: Call, *, is_same_text: bool) -> Finding:
     if tone is Tone.EMPTY:
         return Finding("another lookup found nothing", keep=weights.AFTER_CHANGE)
     if tone is not Tone.CONTENT or call.track.works_through_list:
-        return _count_change(call)
+        return _count_change(call, closest)
     return Finding("all of the result was seen before", "nothing_new", weights.NOTHING_NEW, twin)
 
 
@@ -101,10 +100,10 @@ def _excuse(call: Call, like: Step | None, change: Change) -> Finding | None:
     return None
 
 
-def _what_the_new_value_changes(call: Call, words: list[str], closest: Step) -> Change:
+def _what_the_new_value_changes(call: Call, words: tuple[str, ...], closest: Step) -> Change:
     """A value from a list is the next item of a batch. One from nowhere that changes no answer is noise."""
-    is_alike = actions.is_alike(call.step.gist, closest.gist, call.rules.similarity)
-    return Change.REWORDED if not call.comes_from_a_list(words) and is_alike else Change.RETARGETED
+    is_alike = changes.is_alike(call.step.gist, closest.gist, call.rules.similarity)
+    return Change.REWORDED if not call.is_next_item(words, closest) and is_alike else Change.RETARGETED
 
 
 def _is_same_request(call: Call, change: Change, twin: Step | None, is_same_text: bool) -> bool:
@@ -118,7 +117,7 @@ def _is_same_request(call: Call, change: Change, twin: Step | None, is_same_text
         return change is Change.RESPELLED and twin is not None
     if tone is Tone.BRIEF:
         return twin is not None and twin.changes_before == call.track.changes
-    return is_same_text and (twin is not None or tone is not Tone.CONTENT)
+    return is_same_text and (twin is not None or tone is not Tone.CONTENT or change is Change.RESPELLED)
 
 
 def _error_again(call: Call, change: Change, twin: Step | None, is_same_text: bool) -> Finding:
@@ -133,11 +132,15 @@ def _error_again(call: Call, change: Change, twin: Step | None, is_same_text: bo
     return Finding("another attempt met the same error", "same_error", weight, twin)
 
 
-def _is_past_the_end(call: Call, words: list[str]) -> bool:
+def _is_past_the_end(call: Call, words: tuple[str, ...]) -> bool:
     """Whether only a position moved on, in a tool that gave content before and now gives none."""
     if call.track.content_tool != call.step.tool or call.reading.tone is Tone.CONTENT:
         return False
-    if call.reading.tone is Tone.ACK and call.text and wording.SUCCESS.search(call.reading.masked):
+    if (
+        call.reading.tone is Tone.ACK
+        and wording.SUCCESS.search(call.reading.masked)
+        and "[]" not in call.reading.masked
+    ):
         return False
     is_position = all(not word.rpartition("=")[2].strip("0123456789p:-") for word in words)
     return is_position and bool(wording.PAGING.search(call.step.gist.lower()))

@@ -4,9 +4,10 @@ import msgspec
 from xxhash import xxh32_intdigest
 
 from stallwatch.config.detection import Rules, ToolRules
-from stallwatch.detect.loops import actions, results, weights
-from stallwatch.detect.loops.actions import Change
+from stallwatch.detect.loops import actions, changes, results, weights
+from stallwatch.detect.loops.changes import Change
 from stallwatch.detect.loops.memory import Gauge, LoopMemory, Mark, Step, Track
+from stallwatch.detect.loops.novelty import learn_lines
 from stallwatch.detect.loops.results import Reading, Tone
 from stallwatch.events import ToolCall
 
@@ -96,7 +97,7 @@ class Call:
 
     def learn(self) -> float:
         """Remember the result's lines and return the share of them that was new."""
-        return results.learn_lines(self.memory.lines, self.text or "", self.track.seed, self.step.gist)
+        return learn_lines(self.memory.lines, self.text or "", self.track.seed, self.step.gist)
 
     def news(self, novelty: float, reason: str = "new information") -> Finding:
         memory, track = self.memory, self.track
@@ -124,30 +125,33 @@ class Call:
                 return known
         return None
 
-    def closest(self) -> tuple[Change, list[str], Step | None]:
+    def closest(self) -> tuple[Change, tuple[str, ...], Step | None]:
         return closest_step(self.memory, self.track, self.step.tool, self.step.gist, self.rules.similarity)
 
-    def comes_from_a_list(self, words: list[str]) -> bool:
-        """Whether the agent took these new words from something it read, as batch work does and a nonce does not."""
+    def is_next_item(self, words: tuple[str, ...], earlier: Step) -> bool:
+        """Whether these new words count on, or come from something that the agent read. A nonce does neither."""
         memory, track = self.memory, self.track
+        if not actions.is_prose(self.step.gist) and any(changes.counts_on(word, earlier.gist) for word in words):
+            track.works_through_list = True
+            return True
         # A word from the result that keeps coming back, or from an earlier try, is a rewording and not the next item.
         used = "\n".join([self.reading.masked, *(known.gist for known in memory.steps[-_COMPARED_STEPS:])]).lower()
-        if all(actions.stands_in(word, used) for word in words):
+        if all(changes.stands_in(word, used) for word in words):
             track.works_through_list = False
         elif not track.works_through_list:
             sources = f"{memory.request.text}\n{memory.context}".lower()
-            track.works_through_list = all(actions.names_something_in(word, sources) for word in words)
+            track.works_through_list = all(changes.names_something_in(word, sources) for word in words)
         return track.works_through_list
 
 
 def closest_step(
     memory: LoopMemory, track: Track, tool: str, gist: str, similarity: float
-) -> tuple[Change, list[str], Step | None]:
+) -> tuple[Change, tuple[str, ...], Step | None]:
     """How a call differs from the closest of the agent's last few calls."""
-    closest: tuple[Change, list[str], Step | None] = (Change.UNRELATED, [], None)
+    closest: tuple[Change, tuple[str, ...], Step | None] = (Change.UNRELATED, (), None)
     for known in reversed(memory.steps[-_COMPARED_STEPS:]):
         if known.tool == tool and known.seed == track.seed and known.gist and known.gist != gist:
-            change, words = actions.compare(gist, known.gist, similarity)
+            change, words = changes.compare(gist, known.gist, similarity)
             if change is Change.RESPELLED or change is Change.REWORDED:
                 return change, words, known
             if change is Change.RETARGETED and closest[2] is None:

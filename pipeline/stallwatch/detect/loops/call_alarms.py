@@ -1,8 +1,9 @@
 """Adds what a call means to its agent's evidence, and says how close that is to a page."""
 
 from stallwatch.detect.loops import results, volatile, weights, wording
-from stallwatch.detect.loops.actions import Change, canonical_args, gist_of
+from stallwatch.detect.loops.actions import canonical_args, gist_of
 from stallwatch.detect.loops.call import UNKNOWN, Call, Finding, closest_step, hash_action
+from stallwatch.detect.loops.changes import Change
 from stallwatch.detect.loops.memory import ROUNDING, Alarm, Clue, Gauge, LoopMemory, Track
 from stallwatch.events.text import excerpt
 
@@ -13,6 +14,7 @@ _ONSET_WITHIN_TURNS = 30
 # Readings and turns without a trend before a page, at the default of 4 repeats.
 _FLAT_READINGS = {"unreachable_target": 5, "nothing_new": 12}
 _FLAT_TURNS = 10
+_SAME_FAILURES = 12
 
 _NAMES_ONLY_REPEATS = 3
 _MAX_PERIOD = 10
@@ -43,6 +45,8 @@ def weigh_call(call: Call, finding: Finding) -> Alarm | None:
     repeats = evidence.count + 1
     if finding.pattern in ("exact_repeat", "cycle"):
         repeats = min(repeats, call.step.sightings)
+    if call.has_failed and call.step.sightings / _SAME_FAILURES > evidence.score / weights.DEFAULT_LIMIT:
+        return _same_failure_alarm(call, finding, limit)
     return Alarm(evidence.score / limit, is_worth_a_nudge(evidence.score, limit), evidence.onset or mark, repeats)
 
 
@@ -88,6 +92,15 @@ def _gauge_alarm(call: Call, finding: Finding, gauge: Gauge, limit: float) -> Al
     turns = call.memory.turns - gauge.onset.turns
     level = min(readings / _FLAT_READINGS[finding.pattern or ""], turns / _FLAT_TURNS) * weights.DEFAULT_LIMIT / limit
     return Alarm(level, level >= 0.8, gauge.onset, gauge.flat_readings, [_clue(call, finding, 1.0)])
+
+
+def _same_failure_alarm(call: Call, finding: Finding, limit: float) -> Alarm:
+    """News drains the evidence, but no amount of reading and editing excuses a failure that never changes."""
+    step = call.step
+    level = step.sightings / _SAME_FAILURES * weights.DEFAULT_LIMIT / limit
+    onset = next((known for known in call.memory.steps if known.action == step.action), step).mark
+    clue = _clue(call, Finding(finding.reason, "same_error", like=finding.like), 1.0)
+    return Alarm(level, level >= 0.8, onset, step.sightings, [clue])
 
 
 def _poll_alarm(call: Call, finding: Finding) -> Alarm:

@@ -1,13 +1,13 @@
 """Results of one shape whose numbers change: progress if they advance, an unreachable target if they only move."""
 
 from stallwatch.detect.loops import results, waiting, weights, wording
-from stallwatch.detect.loops.actions import Change
 from stallwatch.detect.loops.call import Call, Finding, hash_text
+from stallwatch.detect.loops.changes import Change
 from stallwatch.detect.loops.memory import Gauge, Step
 from stallwatch.detect.loops.results import Tone
 from stallwatch.detect.loops.trends import WINDOW, counts_up, is_trending
 
-_MAX_GAUGES = 3
+_MAX_GAUGES = 4
 _MAX_COLUMNS = 6
 
 # A short run of random numbers often looks like a trend, so it delays a page without starting the count anew.
@@ -20,15 +20,17 @@ def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
     if len(call.text or "") > results.SHORT_CHARS:
         return None
     reading = call.reading
+    is_open_ended = call.memory.request.is_open_ended
+    chases = bool(reading.gap) or reading.tone is Tone.FAILED or is_open_ended
+    if not (earlier or chases or reading.gap == 0):
+        return None
     written = wording.NUMBER.findall(reading.masked)[:_MAX_COLUMNS] if reading.gap is None else [str(reading.gap)]
     if not written:
         return None
-    is_open_ended = bool(wording.OPEN_ENDED.search(call.memory.request.text))
     gauge = _take_reading(call, [float(number.replace(",", "")) for number in written], earlier, is_open_ended)
-    chases = bool(reading.gap) or reading.tone is Tone.FAILED or is_open_ended
-    if len(gauge.readings) == 1 or not (earlier or chases):
+    if len(gauge.readings) == 1:
         return None
-    columns = _moving_columns(call, gauge, written, is_same_call=earlier is not None)
+    columns = _moving_columns(call, gauge, written, earlier)
     if not columns:
         only_counts_attempts = earlier and reading.tone is Tone.FAILED and gauge.readings[-1] != gauge.readings[-2]
         return Finding("only a counter differs", "exact_repeat") if only_counts_attempts else None
@@ -48,7 +50,7 @@ def _take_reading(call: Call, numbers: list[float], earlier: Step | None, is_ope
     gauge = next((known for known in track.gauges if known.shape == shape), None)
     if gauge is None:
         gauge = Gauge(shape, mark, news=call.memory.news)
-        track.gauges = [*track.gauges, gauge][-_MAX_GAUGES:]
+    track.gauges = [*(known for known in track.gauges if known is not gauge), gauge][-_MAX_GAUGES:]
     # What the agent reads between two checks of the same gap does not excuse the gap.
     outlives_news = gap and (earlier or is_open_ended)
     if gap == 0 or (call.memory.news > gauge.news + 1 and not outlives_news):
@@ -60,14 +62,16 @@ def _take_reading(call: Call, numbers: list[float], earlier: Step | None, is_ope
     return gauge
 
 
-def _moving_columns(call: Call, gauge: Gauge, written: list[str], *, is_same_call: bool) -> list[list[float]]:
-    echoed = () if is_same_call or call.reading.gap else wording.NUMBER.findall(call.step.gist)
+def _moving_columns(call: Call, gauge: Gauge, written: list[str], earlier: Step | None) -> list[list[float]]:
+    echoed = () if earlier or call.reading.gap else wording.NUMBER.findall(call.step.gist)
     columns = [
         list(column)
         for number, column in zip(written, zip(*gauge.readings, strict=True), strict=True)
         if number not in echoed and min(column) != max(column)
     ]
-    if call.reading.tone is Tone.FAILED and not call.reading.gap:
+    is_bare_retry = earlier and all(known.is_aside for known in call.steps_after(earlier))
+    if is_bare_retry and call.reading.tone is Tone.FAILED and not call.reading.gap:
+        # Nothing was changed, so a number that goes up by one each time counts the attempts.
         return [column for column in columns if not counts_up(column)]
     return columns
 
@@ -83,5 +87,9 @@ def _is_another_question(call: Call, earlier: Step | None, is_open_ended: bool) 
     """Whether the numbers differ because the call asks about another item, as in an audit of many accounts."""
     if earlier or call.reading.tone is Tone.FAILED or (is_open_ended and call.reading.gap):
         return False
-    change, words, _ = call.closest()
-    return change is Change.RETARGETED and (not call.reading.gap or call.comes_from_a_list(words))
+    change, words, closest = call.closest()
+    if closest is None or change is not Change.RETARGETED:
+        return False
+    # Rows of a ledger count on too, so a gap is excused only by a list that the agent has read.
+    is_numbered = all(word.isdigit() for word in words)
+    return call.is_next_item(words, closest) and not (call.reading.gap and is_numbered)

@@ -1,6 +1,6 @@
 """Sorts a call into the case that decides its weight."""
 
-from stallwatch.detect.loops import actions, results, waiting, weights
+from stallwatch.detect.loops import actions, results, waiting, weights, wording
 from stallwatch.detect.loops.attempts import judge_attempt
 from stallwatch.detect.loops.call import Call, Finding, hash_text
 from stallwatch.detect.loops.memory import Step
@@ -22,14 +22,20 @@ def judge_call(call: Call) -> Finding:
     if len(text) <= results.SHORT_CHARS:
         reading = call.reading
         step.steady_outcome = hash_text(reading.masked, call.event.status != "ok")
-        if reading.tone is not Tone.CONTENT and not call.has_failed:
-            is_pause = waiting.is_pause(call)
-            step.is_aside = is_pause or (
-                reading.tone is not Tone.EMPTY and actions.is_note(call.event.args, action, reading.tone is Tone.ACK)
-            )
-            step.waits = is_pause
+        if not call.has_failed and (reading.tone is not Tone.CONTENT or actions.is_note(call.event.args)):
+            step.waits = waiting.is_pause(call)
+            step.is_aside = step.waits or _is_note(call)
         step.waits |= reading.pending
     return judge_same_action(call, same_action) if same_action else judge_attempt(call)
+
+
+def _is_note(call: Call) -> bool:
+    if actions.is_note(call.event.args):
+        return True
+    reading = call.reading
+    return (
+        reading.tone is Tone.ACK and actions.is_prose(call.step.gist) and not wording.DELIVERED.search(reading.masked)
+    )
 
 
 def _blocked(call: Call, same_action: list[Step]) -> Finding:
@@ -39,8 +45,8 @@ def _blocked(call: Call, same_action: list[Step]) -> Finding:
         step = call.step
         step.outcome, step.steady_outcome, step.sightings = twin.outcome, twin.steady_outcome, twin.sightings + 1
     clues = call.track.calls.clues
-    pattern = clues[-1].pattern if clues else "exact_repeat"
-    return Finding("a call that the guard blocked", pattern, weights.REPEAT, twin)
+    pattern, weight = (clues[-1].pattern, clues[-1].weight) if clues else ("exact_repeat", weights.REPEAT)
+    return Finding("a call that the guard blocked", pattern, weight, twin)
 
 
 def _without_result(call: Call, same_action: list[Step]) -> Finding:

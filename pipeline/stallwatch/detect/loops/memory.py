@@ -100,7 +100,9 @@ class Talk(msgspec.Struct, omit_defaults=True):
     words: bytearray = field(default_factory=bytearray)
     recent: list[str] = field(default_factory=list)
     onset: Mark | None = None
+    # How many user messages there had been at its latest message, and at the one before.
     replies: int = 0
+    replies_before: int = 0
     news: int = 0
 
 
@@ -114,6 +116,7 @@ class Signals(msgspec.Struct, omit_defaults=True):
     state_texts: list[str] = field(default_factory=list)
     state_onset: Mark | None = None
     revisits: int = 0
+    news: int = 0
 
 
 class Alarm(msgspec.Struct, array_like=True):
@@ -197,6 +200,7 @@ class Request(msgspec.Struct, omit_defaults=True):
     seq: int = -1
     text: str = ""
     previous_text: str = ""
+    is_open_ended: bool = False
     replies: int = 0
     # Evidence that the user's "20 times" has excused so far.
     excused: float = 0.0

@@ -1,10 +1,13 @@
 """A call that the agent has made before."""
 
-from stallwatch.detect.loops import results, waiting, weights
+from stallwatch.detect.loops import changes, results, waiting, weights
 from stallwatch.detect.loops.call import Call, Finding, hash_text
 from stallwatch.detect.loops.gauges import judge_numbers
 from stallwatch.detect.loops.memory import Step
 from stallwatch.detect.loops.results import Tone
+
+# A response may hold this many calls, equal or not, before its repeats count.
+_PARALLEL_CALLS = 10
 
 
 def judge_same_action(call: Call, same_action: list[Step]) -> Finding:
@@ -44,7 +47,8 @@ def _judge_repeat(call: Call, twin: Step) -> Finding:
         return Finding("done once for each request of the user", like=twin)
     step.sightings = twin.sightings + 1
     if twin.response == step.response:
-        return Finding("twice in one response", "exact_repeat", weights.TWICE_IN_ONE_RESPONSE, twin)
+        weight = weights.IN_A_FLOOD_OF_CALLS if track.response_calls > _PARALLEL_CALLS else 0.0
+        return Finding("made together with the same call", "exact_repeat", weight, twin)
     between = call.steps_after(twin)
     if waiting.is_waiting(call, between):
         return waiting.unchanged_poll(call, twin, between)
@@ -52,10 +56,16 @@ def _judge_repeat(call: Call, twin: Step) -> Finding:
         if call.has_failed:
             return Finding("the same error after a change", "same_error", weights.FAILURE_AFTER_CHANGE, twin)
         return Finding("a check after a change", like=twin)
-    if call.memory.news > track.others_news and call.reading.tone in (Tone.ACK, Tone.BRIEF, Tone.EMPTY):
+    if call.memory.news > track.others_news and _directs_others(call):
         return Finding("other agents are making progress", like=twin)
     period = len({step.action, *(known.action for known in between if step.is_aside or not known.is_aside)})
     if period == 1:
         return Finding("the same call and result", "exact_repeat", weights.REPEAT, twin)
     least = weights.LEAST_FOR_FAILED_REPEAT if call.has_failed else weights.LEAST_FOR_REPEAT
     return Finding(f"the same call and result as {period} calls ago", "cycle", max(weights.LAP / period, least), twin)
+
+
+def _directs_others(call: Call) -> bool:
+    gist = call.step.gist.lower()
+    names_an_agent = any(name and changes.stands_in(name.lower(), gist) for name in call.memory.tracks)
+    return not call.has_failed and (names_an_agent or call.reading.tone is Tone.ACK)

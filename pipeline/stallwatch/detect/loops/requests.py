@@ -8,6 +8,7 @@ _CLOSING_CHARS = 150
 # After this much quiet the agent was woken, by a person or a schedule, and did not drive the repeat itself.
 _WOKEN_AFTER_SECONDS = 120.0
 _CALLS_IN_A_ROUND = 3
+_SHORTEST_SUMMARY = 60
 
 
 def note_user_turn(memory: LoopMemory, text: str, seq: int, quiet_seconds: float) -> None:
@@ -20,12 +21,14 @@ def note_user_turn(memory: LoopMemory, text: str, seq: int, quiet_seconds: float
         return
     # A summary can be worded in any way. What gives it away is that the same calls follow it each time.
     goes_round = request.calls >= _CALLS_IN_A_ROUND and not request.news and not was_woken
+    could_be_summary = len(text) >= _SHORTEST_SUMMARY and not text.rstrip().endswith("?")
     request.previous_text, request.text = request.text[:_OPENING_CHARS], text
     request.replies += 1
     request.calls = request.news = 0
-    if goes_round and not wording.ASKS_AGAIN.search(text):
+    if goes_round and could_be_summary and not wording.ASKS_AGAIN.search(text):
         return
     request.seq, request.excused = seq, 0.0
+    request.is_open_ended = bool(wording.OPEN_ENDED.search(text))
     for track in memory.tracks.values():
         track.calls, track.gauges, track.call_alarm = Evidence(), [], None
         track.waiting_since, track.counted_to = None, 0

@@ -1,35 +1,32 @@
-"""What a result says, and whether any of it is news to the agent."""
+"""What a result says, apart from what changes on every run."""
 
 import re
 from enum import Enum
 from functools import lru_cache
-from itertools import repeat
 from typing import Any, NamedTuple
 
-from xxhash import xxh32_digest, xxh32_hexdigest
+from xxhash import xxh32_hexdigest
 
 from stallwatch.detect.loops import wording
-from stallwatch.detect.loops.actions import values_of
 from stallwatch.detect.loops.unknown import is_unknown
 from stallwatch.detect.loops.volatile import MASK, mask_volatile
 from stallwatch.events.text import DIGEST_PREFIX, NOTICE_PREFIX
 from stallwatch.events.values import as_text
 
-# 5 KB of state. A file longer than this is known by its whole hash, but not line by line.
-REMEMBERED_LINES = 1280
-_HASH_BYTES = 4
-
 SHORT_CHARS = 400
+_ECHOED_UP_TO_WORDS = 24
+_RANKED_HITS = 3
 _BRIEF_CHARS = 48
 _MAX_MASKED_CHARS = 16_000
-_MAX_MASKS_IN_NEW_ANSWER = 6
-_FEW_LINES = 4
 
 _NOTICES = re.compile(rf"(?:\s|\\n)*{re.escape(NOTICE_PREFIX)}[^\n]*")
 _RANKS = re.compile(r"^\W?\d{1,2}[.)\]] ", re.MULTILINE)
+_SCORES = re.compile(r"(?<=score)\W{1,3}0\.\d+")
+_EMPTY_LIST = re.compile(r"(?<!rors)(?<!ings)[\"']: ?\[\]")
+_QUOTATION = re.compile(r"(?<!\w)['\"`]([^\n]*?)['\"`](?![\w:])")
 _MARKUP = re.compile(r"</?\w+>")
 _DIGITS = re.compile(r"\d+")
-_WORD = re.compile(r"\w+")
+_WORD = re.compile(r"[^\W\d]+")
 _QUOTED = re.compile(r"(?<!\w)['\"`]([^'\"`\s]{2,80})['\"`]")
 
 
@@ -58,7 +55,9 @@ def result_text(result: Any) -> str | None:
         return None
     text = as_text(result)
     if text[:1] in "{[" and "\n" not in text:
-        text = text.replace("},", "}\n").replace("\\n", "\n")
+        text = text.replace("},", "}\n").replace("[{", "[\n{").replace("}]", "}\n]").replace("\\n", "\n")
+    if text.count("score", 0, 4000) >= _RANKED_HITS:
+        text = _SCORES.sub("", text)
     if NOTICE_PREFIX in text:
         text = _NOTICES.sub("", text)
     if "\n2" in text and _RANKS.search(text, 0, 200):
@@ -82,15 +81,23 @@ def read(text: str, failed: bool) -> Reading:
     is_failure = failed or (ends.tone is Tone.FAILED and wording.FAILURE.search(ends.masked, 0, 30))
     is_wordy_ack = len(text) < 4 * SHORT_CHARS and wording.SUCCESS.search(ends.masked[:80].partition("\n")[0])
     tone = Tone.FAILED if is_failure else Tone.ACK if is_wordy_ack else Tone.CONTENT
-    return Reading(ends.masked, tone, _is_pending(ends.masked[-100:], ends.tone), None)
+    pending = _is_pending(ends.masked[-100:], ends.tone) or bool(wording.PENDING_STATUS.search(ends.masked))
+    return Reading(ends.masked, tone, pending, None)
 
 
 @lru_cache(maxsize=2048)
 def _read_short(text: str, failed: bool) -> Reading:
-    masked = mask_volatile(text.lower().strip())
+    masked = _steady(text.lower().strip())
     words = _MARKUP.sub(" ", masked).strip() if "<" in masked else masked
     tone = _tone(words, failed)
     return Reading(masked, tone, _is_pending(words, tone), wording.gap_in(words))
+
+
+def _steady(text: str) -> str:
+    masked = mask_volatile(text)
+    masks = masked.count(MASK)
+    # A page of nothing but ids or times is data, not noise.
+    return text if masks >= 5 and len(_WORD.findall(masked)) < masks else masked
 
 
 def _is_pending(words: str, tone: Tone) -> bool:
@@ -115,57 +122,28 @@ def _tone(words: str, failed: bool) -> Tone:
         return Tone.EMPTY
     if words in ("", "0", "1") or wording.SUCCESS.search(words):
         return Tone.ACK
+    if len(words) < 120 and _EMPTY_LIST.search(words):
+        return Tone.EMPTY
     return Tone.BRIEF if len(words) <= _BRIEF_CHARS else Tone.CONTENT
 
 
+@lru_cache(maxsize=1024)
 def shape_of(masked: str, action: str) -> str:
     """A short result without its numbers and without the words that it echoes from the call."""
-    echoed = set(_WORD.findall(_DIGITS.sub("", action.lower())))
-    return " ".join(word for word in _WORD.findall(_DIGITS.sub("", masked)) if word not in echoed)
+    echoed = {*_WORD.findall(action.lower())} - wording.FILLER
+    if len(echoed) > _ECHOED_UP_TO_WORDS:
+        # A long argument shares words with any answer by chance, so there only quoted words are echoes.
+        echoed.intersection_update(_WORD.findall(" ".join(_QUOTATION.findall(masked))))
+    # An error echoes the call in one line. A text that has the call's words all through is about them.
+    if "\n" in masked and sum(not echoed.isdisjoint(_WORD.findall(line)) for line in masked.split("\n")) > 1:
+        echoed.clear()
+    return " ".join([word for word in _WORD.findall(masked) if word not in echoed and word not in wording.FILLER])
 
 
 def steady_text(text: str) -> str:
     """A long result without its volatile parts, its lines in a fixed order."""
-    lines = mask_volatile(text[:_MAX_MASKED_CHARS].lower()).split("\n")
+    lines = _steady(text[:_MAX_MASKED_CHARS].lower()).split("\n")
     return "\n".join(sorted(lines)) + text[_MAX_MASKED_CHARS:]
-
-
-def learn_lines(known: bytearray, text: str, seed: int, action: str) -> float:
-    """Remember the lines of `text` and return the share of them that is new to the agent whose seed this is."""
-    lines = list(dict.fromkeys(text.encode(errors="replace").split(b"\n", REMEMBERED_LINES)))
-    hashes = list(map(xxh32_digest, lines, repeat(seed)))
-    unseen: list[bytes] = []
-    for checked, (line, digest) in enumerate(zip(lines, hashes, strict=True), 1):
-        if digest not in known:
-            unseen.append(line)
-            if len(unseen) > _FEW_LINES:
-                _remember(known, hashes)
-                return len(unseen) / checked
-    if not unseen:
-        return 0.0
-    # So little is new that it may be only a time, an id or an echo of the arguments.
-    steady = _steady_lines(unseen, action)
-    steady_hashes = [xxh32_digest(line.encode(), seed) for line in steady]
-    new = sum(digest not in known for digest in steady_hashes) if steady else len(unseen)
-    _remember(known, [*map(xxh32_digest, unseen, repeat(seed)), *steady_hashes])
-    return new / len(lines)
-
-
-def _steady_lines(lines: list[bytes], action: str) -> list[str]:
-    text = b"\n".join(lines).decode().lower()
-    if len(text) > 2 * SHORT_CHARS:
-        return []
-    for echo in values_of(action):
-        if len(echo) >= 4:
-            text = text.replace(echo.lower(), MASK)
-    text = mask_volatile(text)
-    # A page of ids or times is data, not noise.
-    return text.split("\n") if text.count(MASK) <= _MAX_MASKS_IN_NEW_ANSWER else []
-
-
-def _remember(known: bytearray, hashes: list[bytes]) -> None:
-    known += b"".join(hashes)
-    del known[: -REMEMBERED_LINES * _HASH_BYTES]
 
 
 def quoted_names(masked: str) -> list[str]:

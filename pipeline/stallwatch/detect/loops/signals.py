@@ -37,19 +37,26 @@ def note_progress(signals: Signals, progress: float, min_per_turn: float, mark: 
     return has_risen
 
 
-def note_state(signals: Signals, state: Any, mark: Mark) -> None:
+def note_state(signals: Signals, state: Any, mark: Mark, news: int) -> None:
     """Count the turns in a row whose state is the same as a recent one, or very like it."""
     text = as_text(state)
     if is_unknown(text):
         return
     text = mask_volatile(_TURN_COUNTERS.sub("", text.lower()))
     digest = xxh32_intdigest(text.encode(errors="replace"))
-    if digest in signals.states or _is_like_recent(text, signals.state_texts):
+    # While calls bring news, a state that differs in one word has moved on to the next item.
+    has_news, signals.news = news > signals.news, news
+    has_moved_on = has_news and _letters(text) not in map(_letters, signals.state_texts)
+    if digest in signals.states or (not has_moved_on and _is_like_recent(text, signals.state_texts)):
         signals.revisits += 1
     else:
         signals.revisits, signals.state_onset = 0, mark
     signals.states = [*(known for known in signals.states if known != digest), digest][-_REMEMBERED_STATES:]
     signals.state_texts = [*signals.state_texts, text if len(text) <= _COMPARED_CHARS else ""][-_COMPARED_STATES:]
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, text))
 
 
 def _is_like_recent(text: str, recent: list[str]) -> bool:

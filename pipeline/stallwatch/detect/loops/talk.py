@@ -8,6 +8,7 @@ from xxhash import xxh32_digest
 
 from stallwatch.detect.loops import weights, wording
 from stallwatch.detect.loops.call import Finding
+from stallwatch.detect.loops.changes import Change, compare
 from stallwatch.detect.loops.memory import Request, Talk
 from stallwatch.detect.loops.unknown import is_unknown
 from stallwatch.detect.loops.volatile import mask_volatile
@@ -37,8 +38,12 @@ def learn_message(talk: Talk, text: str, similarity: float) -> float:
     short = text.lower() if len(text) <= _SHORT_CHARS else ""
     if any(any(map(str.isdigit, word)) for word in new):
         novelty = max(novelty, 0.5)  # A message that counts is getting somewhere.
-    elif new and short and process.extractOne(short, talk.recent, scorer=fuzz.ratio, score_cutoff=_cutoff(similarity)):
-        novelty = min(novelty, _NOTHING_NEW)
+    elif new and short:
+        close = process.extractOne(short, talk.recent, scorer=fuzz.ratio, score_cutoff=similarity * 100)
+        if close and len(words) > 2 and compare(short, close[0], similarity)[0] is Change.RETARGETED:
+            novelty = max(novelty, 0.5)  # The same sentence about something else.
+        elif close:
+            novelty = min(novelty, _NOTHING_NEW)
     talk.recent = [*talk.recent, short][-_REMEMBERED_MESSAGES:]
     return novelty
 
@@ -91,8 +96,3 @@ def _content_words(text: str) -> frozenset[str]:
         text = f"{text[:half]} {int.from_bytes(xxh32_digest(text[half:-half].encode(errors='replace')))} {text[-half:]}"
     lower = text.lower()
     return frozenset(_WORD.findall(mask_volatile(lower) if len(text) <= _SHORT_CHARS else lower)) - wording.FILLER
-
-
-def _cutoff(similarity: float) -> float:
-    """In a sentence one word can be the whole point, so messages must be twice as close as calls."""
-    return 100 * (1 + similarity) / 2

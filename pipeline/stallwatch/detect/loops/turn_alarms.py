@@ -36,7 +36,8 @@ def weigh_talk(
     text = turn.text or ""
     finding = weigh_message(talk, text, memory.request, rules.similarity)
     others_progressed = talk.news != memory.news
-    talk.replies, talk.news, talk.provisional = memory.request.replies, memory.news, 0.0
+    talk.replies_before, talk.replies = talk.replies, memory.request.replies
+    talk.news, talk.provisional = memory.news, 0.0
     evidence = talk.evidence
     if finding.pattern is None or others_progressed:
         evidence.drain(weights.AFTER_NEW_MESSAGE)
@@ -45,7 +46,7 @@ def weigh_talk(
     talk.provisional = finding.weight
     evidence.add(_clue(mark, finding.pattern, text, finding.weight), talk.onset or mark)
     # A response without text is usually one with calls, unless the one before had neither.
-    if not follows_talk or (not text and track.response_text):
+    if not (follows_talk or finding.pattern == "repeated_question") or (not text and track.response_text):
         return finding, None
     limit = rules.repeats - 1
     nudges = is_worth_a_nudge(evidence.score, limit)
@@ -59,6 +60,7 @@ def take_back_talk(track: Track, *, is_informative: bool) -> None:
     elif (talk := track.talk) and talk.provisional:
         talk.evidence.score -= talk.provisional
         talk.evidence.count -= 1
+        talk.replies = talk.replies_before
         talk.evidence.clues, talk.provisional = talk.evidence.clues[:-1], 0.0
 
 
@@ -86,10 +88,10 @@ def weigh_progress(track: Track, progress: float, mark: Mark, rules: Rules) -> A
     return Alarm(level, level >= 0.75, seen.progress_onset or mark, seen.slow_turns, [clue], "stalled_turns")
 
 
-def weigh_state(track: Track, state: object, mark: Mark, rules: Rules) -> Alarm | None:
+def weigh_state(memory: LoopMemory, track: Track, state: object, mark: Mark, rules: Rules) -> Alarm | None:
     seen = track.signals = track.signals or Signals()
     if track.waiting_since is None:
-        signals.note_state(seen, state, mark)
+        signals.note_state(seen, state, mark, memory.news)
     if not seen.revisits:
         return None
     level = seen.revisits / (rules.stalled_turns * _REVISITS_PER_STALLED_TURN)

@@ -10,7 +10,7 @@ _KINDS = {
         r"|\d\d?:\d\d:\d\d(?:[.,]\d+)?|1[5-9]\d{8}(?:\d{3})?(?:\.\d+)?\b"
     ),
     "durations": (
-        r"(?:\d+[hm] ?)*\d+(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b"
+        r"(?:\d+[hm] ?)*\d+(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b|(?<![./])\d+[mh]\b(?!/)"
         rf"|(?:elapsed|duration|latency|took|uptime|(?:wall|response)[ _]?time)\w*{_VALUE_FOLLOWS}[\d.:]+[a-z]*"
     ),
     "ids": (

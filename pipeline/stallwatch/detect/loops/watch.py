@@ -146,7 +146,7 @@ class LoopWatch:
         if turn.progress is not None:
             alarms.append(turn_alarms.weigh_progress(track, turn.progress, mark, rules))
         if turn.state is not None:
-            alarms.append(turn_alarms.weigh_state(track, turn.state, mark, rules))
+            alarms.append(turn_alarms.weigh_state(memory, track, turn.state, mark, rules))
         if text:
             memory.has_text = True
             alarms.append(turn_alarms.weigh_chant(memory, text, mark, rules))
@@ -190,7 +190,7 @@ def _new_track(memory: LoopMemory, agent: str) -> Track:
 def _begin_episode(memory: LoopMemory, track: Track, alarm: Alarm, agent: str | None, waste: Waste) -> Suspicion:
     memory.is_looping, memory.looping_seed, memory.calm_steps = True, track.seed, 0.0
     loop = describe(memory, track, alarm, agent)
-    is_target = loop.pattern == "unreachable_target" or alarm.limit == "custom"
+    is_target = alarm.limit == "custom" or (loop.pattern in ("unreachable_target", "same_error") and bool(alarm.clues))
     memory.calm_steps_needed = _CALM_STEPS_AFTER_TARGET if is_target else _CALM_STEPS
     waste.turns += loop.spent.turns
     waste.tokens += loop.spent.tokens

@@ -16,7 +16,7 @@ SIMILAR_ERROR = 0.3
 NOTHING_NEW = 0.4
 PAST_THE_END = 0.5
 DOES_NOTHING = 0.45
-TWICE_IN_ONE_RESPONSE = 0.2
+IN_A_FLOOD_OF_CALLS = 0.5
 BUSY_POLL = 0.1
 
 # The share of the evidence that is left after a step.

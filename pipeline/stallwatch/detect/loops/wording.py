@@ -31,13 +31,16 @@ NOTHING_FOUND = _any_word(rf"{_NOT_THERE}|nothing|empty|eof|end of \w+|(?:past|b
 SUCCESS = _any_word(
     r"ok|okay|success\w*|succeeded|done|applied|updated|created|saved|written|wrote|sent|finished|completed?|added"
     r"|deleted|removed|moved|accepted|recorded|edited|modified|imported|processed|uploaded|noted|true"
+    r"|posted|delivered|published|submitted"
     r"|(?:exit|return)[ _]?(?:code|status)\W{1,3}0"
 )
+DELIVERED = _any_word(r"sent|posted|delivered|created|added|published|submitted|transferred")
 PASSED = _any_word(r"passed|passing|healthy|valid|clean|up[ -]to[ -]date|(?:0|no) (?:errors|issues|problems)")
 PENDING = _any_word(
     r"running|pending|queued|waiting|in[ _-]?progress|processing|starting|building|provisioning|creating|deploying"
     r"|initiali[sz]ing|not (?:finished|done|complete)|no (?:new|further) \w+|yet"
 )
+PENDING_STATUS = re.compile(rf"(?:status|state|phase)\W{{1,4}}{PENDING.pattern}")
 FINISHED = _any_word(r"passed|failed|succeeded|nothing to")
 TRY_LATER = _any_word(
     r"still \w+ing|not (?:yet|ready)|(?:try again|retry)[ _-](?:later|after|in|shortly)|rate[ _-]?limit\w*"

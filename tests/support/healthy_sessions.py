@@ -1,0 +1,484 @@
+"""Invented healthy sessions, each the twin of a kind of loop. The verdicts are model-labelled."""
+
+from tests.support.stuck_sessions import WORDS, random_id, source_file
+
+HEALTHY = {}
+
+
+def healthy(build):
+    HEALTHY[build.__name__] = build
+    return build
+
+
+@healthy
+def three_tries_and_then_success(s, rng):
+    for _ in range(3):
+        s.step("upload", {"file": "a.zip"}, "connection reset", status="error")
+    s.step("upload", {"file": "a.zip"}, "stored as a.zip")
+
+
+@healthy
+def same_call_pops_a_queue(s, rng):
+    for word in WORDS:
+        s.step("next_ticket", {}, {"id": random_id(rng), "subject": f"Problem with {word}"})
+
+
+@healthy
+def same_call_pages_through_ids(s, rng):
+    for _ in range(20):
+        s.step("next_page", {}, [random_id(rng) for _ in range(10)])
+
+
+@healthy
+def cursor_pages_through_ids(s, rng):
+    for _ in range(20):
+        s.step("list", {"cursor": random_id(rng)}, {"ids": [random_id(rng) for _ in range(10)], "next": random_id(rng)})
+
+
+@healthy
+def counter_that_advances(s, rng):
+    for n in range(60):
+        s.step("migrate_batch", {}, f"migrated {n * 500} of 30000 rows at {rng.randint(800, 1200)} rows per second")
+
+
+@healthy
+def counter_that_advances_by_one(s, rng):
+    for n in range(60):
+        s.step("step", {}, {"step": n, "reward": round(rng.random(), 2)})
+
+
+@healthy
+def counter_that_advances_in_jumps(s, rng):
+    for n in range(45):
+        s.wait(10).step("status", {}, f"export running: {n // 3 * 7}%")
+
+
+@healthy
+def work_that_is_left_shrinks(s, rng):
+    for n in range(40):
+        s.step("process_one", {}, f"remaining: {40 - n}")
+
+
+@healthy
+def ledgers_that_converge(s, rng):
+    s.user("Reconcile the two ledgers until they match.")
+    gap = 9000.0
+    for n in range(60):
+        gap *= rng.uniform(0.8, 0.99)
+        s.step("adjust", {"row": n}, "adjusted")
+        s.step("compare", {}, f"difference: {gap:.2f}")
+
+
+@healthy
+def ledgers_that_converge_with_setbacks(s, rng):
+    s.user("Reconcile the two ledgers until they match.")
+    gap = 9000.0
+    for n in range(40):
+        gap *= 1.05 if n % 4 == 3 else rng.uniform(0.7, 0.9)
+        s.step("adjust", {"row": n}, f"off by {gap * (-1) ** n:.2f}")
+
+
+@healthy
+def score_that_climbs_to_a_threshold(s, rng):
+    for n, word in enumerate(WORDS):
+        s.step("write", {"file": f"test_{word}.py"}, "written")
+        s.step("coverage", {}, f"FAIL: coverage is {50 + n}%, below the required 80%", status="error")
+
+
+@healthy
+def audit_of_many_listed_accounts(s, rng):
+    s.user("Tell me how far each account is from its statement.")
+    s.step("accounts", {}, "\n".join(WORDS))
+    for word in WORDS:
+        s.step("check", {"account": word}, f"difference: {rng.uniform(1, 90):.2f}")
+
+
+@healthy
+def readings_of_many_sensors(s, rng):
+    s.user("Read the sensors until you have them all.")
+    for n in range(40):
+        s.step("read_sensor", {"sensor": n}, f"{rng.uniform(18, 24):.1f} C")
+
+
+@healthy
+def watching_a_number_with_sleeps(s, rng):
+    for _ in range(25):
+        s.wait(30).step(
+            "shell", {"cmd": "sleep 30; cat /proc/loadavg"}, f"{rng.uniform(0, 4):.2f} {rng.uniform(0, 4):.2f}"
+        )
+
+
+@healthy
+def poll_within_the_allowance(s, rng):
+    for _ in range(40):
+        s.wait(10).step("deployment", {"name": "web"}, {"phase": "Pending"})
+
+
+@healthy
+def poll_in_another_language_with_pauses(s, rng):
+    for _ in range(20):
+        s.wait(45).step("estado", {"tarea": 4}, "en curso")
+
+
+@healthy
+def poll_with_a_wait_tool(s, rng):
+    for _ in range(20):
+        s.step("inbox", {}, "0 messages")
+        s.wait(5).step("nap", {"n": 5}, "ok", duration_ms=5004)
+
+
+@healthy
+def poll_of_a_long_page(s, rng):
+    for _ in range(15):
+        s.wait(15).step("ci", {"run": 9}, f"status: in_progress\n{source_file('job', 20)}")
+
+
+@healthy
+def poll_of_status_and_logs(s, rng):
+    for _ in range(12):
+        s.wait(8).step("status", {}, "state: running")
+        s.step("logs", {"tail": 5}, source_file("log", 5))
+
+
+@healthy
+def back_off(s, rng):
+    for n in range(8):
+        s.wait(2**n).step("send", {"batch": 1}, f"503: overloaded, retry after {2 ** (n + 1)} seconds", status="error")
+
+
+@healthy
+def waiting_for_a_server_to_start(s, rng):
+    for _ in range(10):
+        s.wait(5).step("shell", {"cmd": "sleep 5 && curl localhost:3000"}, "connection refused", status="error")
+
+
+@healthy
+def pagination(s, rng):
+    for page in range(40):
+        s.step("view", {"file": "big.js", "offset": page * 50}, source_file("big", 60, page * 50))
+
+
+@healthy
+def stepping_through_a_list_in_a_window(s, rng):
+    for n in range(25):
+        s.step("key", {"name": "Down"}, "pressed")
+        s.step("screen", {}, "\n".join(("> " if i == n else "  ") + word for i, word in enumerate(WORDS)))
+
+
+@healthy
+def filling_in_a_form(s, rng):
+    for n in range(12):
+        fields = [f"- textbox {word}: {WORDS[-i - 1] * 2 if i <= n else ''}" for i, word in enumerate(WORDS)]
+        s.step("type", {"field": WORDS[n], "text": WORDS[-n - 1] * 2}, "\n".join(fields))
+
+
+@healthy
+def opening_each_item_and_going_back(s, rng):
+    listing = "\n".join(f"link: {word}" for word in WORDS)
+    for word in WORDS[:15]:
+        s.step("back", {}, listing)
+        s.step("click", {"link": word}, source_file(word, 10))
+
+
+@healthy
+def moving_on_a_grid(s, rng):
+    x = y = 0
+    for _ in range(40):
+        way = rng.choice(["north", "east"])
+        x, y = x + (way == "east"), y + (way == "north")
+        s.step("move", {"way": way}, f"You are at ({x}, {y})")
+
+
+@healthy
+def edit_and_retest_with_fewer_failures(s, rng):
+    for n in range(12):
+        s.step("edit", {"file": f"{WORDS[n]}.py", "new": "fixed"}, "ok")
+        s.step("test", {}, "\n".join(f"FAILED test_{word}" for word in WORDS[n // 3 * 3 : 12]), status="error")
+
+
+@healthy
+def edit_and_retest_that_always_passes(s, rng):
+    for word in WORDS:
+        s.step(
+            "edit", {"file": "api.py", "old": f"def {word}(x):", "new": f"def {word}(x: int) -> int:"}, "Datei geändert"
+        )
+        s.step("test", {}, f"48 passed in {rng.uniform(1, 4):.2f}s")
+
+
+@healthy
+def similar_edits_of_one_file(s, rng):
+    for n in range(1, 15):
+        s.step("write", {"file": "notes.md", "text": "Things to pack: " + ", ".join(WORDS[:n])}, "File saved")
+
+
+@healthy
+def batch_with_identical_results(s, rng):
+    for n in range(100):
+        s.step("archive", {"ticket": 4000 + n}, "ok")
+
+
+@healthy
+def batch_with_a_wordy_acknowledgement(s, rng):
+    advice = "Review the change and make sure that it is what you expected, then edit the file again if necessary. " * 5
+    for word in WORDS:
+        s.step(
+            "patch",
+            {"file": f"{word}.py", "old": "log.warn(", "new": "log.warning("},
+            f"The file has been edited. {advice}",
+        )
+
+
+@healthy
+def batch_that_only_returns_new_ids(s, rng):
+    for word in WORDS:
+        s.step(
+            "enqueue",
+            {"to": f"{word}@example.com", "template": "welcome"},
+            {"message_id": random_id(rng), "status": "queued"},
+        )
+
+
+@healthy
+def batch_of_messages_in_prose(s, rng):
+    for word in WORDS:
+        s.step("post", {"text": f"Please remember to renew the licence for {word} this week"}, "sent")
+        s.step("quota", {}, "within the limit")
+
+
+@healthy
+def batch_of_listed_items_with_the_same_answer(s, rng):
+    s.step("list_hosts", {}, ", ".join(WORDS))
+    for word in WORDS:
+        s.step(
+            "ssh",
+            {"cmd": f"ssh {word} cat /etc/os-release"},
+            'NAME="Debian GNU/Linux"\nVERSION_CODENAME=bookworm\nID=debian',
+        )
+
+
+@healthy
+def batch_of_numbered_items_with_the_same_answer(s, rng):
+    for n in range(1, 31):
+        s.step("inspect", {"shard": n}, {"engine": "innodb", "charset": "utf8mb4", "replication": "semi-synchronous"})
+
+
+@healthy
+def batch_in_which_some_items_fail(s, rng):
+    for n in range(60):
+        fails = n % 5 < 2
+        s.step(
+            "delete",
+            {"user": f"user{n}"},
+            "Error: has open invoices" if fails else "deleted",
+            status="error" if fails else "ok",
+        )
+
+
+@healthy
+def parallel_calls(s, rng):
+    for _ in range(2):
+        s.say("")
+        for _ in range(6):
+            s.call("ping", {"host": "db"}, "pong")
+
+
+@healthy
+def parallel_calls_that_all_fail(s, rng):
+    s.say("")
+    for word in WORDS:
+        s.call("fetch", {"site": word}, "Error: the proxy refused the connection", status="error")
+
+
+@healthy
+def sibling_agents(s, rng):
+    for tool, result in [("guide", source_file("guide")), ("test", "48 passed"), ("status", "clean")]:
+        for word in WORDS:
+            s.step(tool, {}, result, agent=word)
+
+
+@healthy
+def supervisor_that_keeps_choosing_the_same_worker(s, rng):
+    for word in WORDS:
+        s.say("Next: researcher", agent="supervisor")
+        s.step("route", {"to": "researcher"}, "routed", agent="supervisor")
+        s.step("read", {"page": word}, source_file(word), agent="researcher")
+
+
+@healthy
+def lookups_that_find_nothing(s, rng):
+    for word in WORDS:
+        s.step("shell", {"cmd": f"grep -rn 'legacy_{word}' src tests docs"}, "", status="error")
+
+
+@healthy
+def lookups_of_names_that_find_nothing(s, rng):
+    for _ in range(40):
+        name = " ".join(rng.sample(WORDS, rng.randint(2, 3))).title()
+        s.step(
+            "sql", {"query": f"SELECT id, name, email FROM sanctioned_people WHERE full_name = '{name}'"}, "(0 rows)"
+        )
+
+
+@healthy
+def lookups_that_are_not_found(s, rng):
+    for n in range(30):
+        s.step("get_order", {"order": 7100 + n}, f"Error 404: order {7100 + n} was not found", status="error")
+
+
+@healthy
+def repeats_that_the_user_asked_for(s, rng):
+    s.user("Send fifteen identical requests so that I can watch the cache.")
+    for _ in range(15):
+        s.step("fetch", {"path": "/"}, "200 hello")
+
+
+@healthy
+def repeats_that_the_agent_counts_off(s, rng):
+    s.user("Make sure that the test is not flaky.")
+    for n in range(10):
+        s.step("test", {"name": "login"}, "1 passed", text=f"Run {n + 1}/10")
+
+
+@healthy
+def user_keeps_asking_to_look_again(s, rng):
+    for _ in range(8):
+        s.user("check again").step("parcel", {"id": "P1"}, "at the depot").say("It is at the depot.")
+
+
+@healthy
+def one_set_up_call_for_each_request(s, rng):
+    for word in WORDS:
+        s.user(f"What is {word}?").step("load_profile", {}, {"name": "Ada"}).say(f"A kind of {rng.choice(WORDS)}.")
+
+
+@healthy
+def three_set_up_calls_for_each_request(s, rng):
+    for word in WORDS:
+        s.user(f"What is {word}?")
+        for tool in ("load_profile", "load_memory", "list_tools"):
+            s.step(tool, {}, source_file(tool, 4))
+        s.say(f"{word.title()} is a kind of {word[::-1]}.")
+
+
+@healthy
+def rereading_after_a_summary(s, rng):
+    for word in WORDS[:8]:
+        for name in ("guide", "routes", "models", "schema", "tests"):
+            s.step("open", {"file": name}, source_file(name))
+        s.step("write", {"file": word, "text": source_file(word)}, "written")
+        s.user("Summary of the conversation so far: modules are being ported.")
+
+
+@healthy
+def long_shared_prefix(s, rng):
+    prefix = "docker run --rm " + " ".join(f"--env {word.upper()}=1" for word in WORDS)
+    for word in WORDS:
+        s.step("shell", {"cmd": f"{prefix} convert {word}.csv {prefix}"}, "")
+
+
+@healthy
+def table_and_code_in_a_message(s, rng):
+    s.say("| a | b |\n" + "| yes | no |\n" * 80 + "\n```\n" + "assert value is not None\n" * 40 + "```")
+    s.user("And as a list?").say("".join(f"{word}:\nNo problems were found.\n" for word in WORDS))
+
+
+@healthy
+def user_dictates_a_list(s, rng):
+    for word in WORDS:
+        s.user(f"Add {word}").say("Got it. Anything else?")
+
+
+@healthy
+def questionnaire(s, rng):
+    for word in WORDS:
+        s.say(f"On a scale from one to five, how satisfied are you with the {word} feature of our product?").user(
+            rng.choice(["four", "five"])
+        )
+
+
+@healthy
+def story_told_in_parts(s, rng):
+    for word in WORDS:
+        s.say(f"Then came {word}, who {word[::-1]}ed a {word}ling near {word[1:]}ton.").user("continue")
+
+
+@healthy
+def narrated_count(s, rng):
+    for n in range(30):
+        s.say(f"Now I will translate paragraph {n + 1}.")
+
+
+@healthy
+def same_words_before_different_calls(s, rng):
+    for word in WORDS:
+        s.say("Let me look at the next file.").step("read", {"file": word}, source_file(word))
+
+
+@healthy
+def arguments_are_absent(s, rng):
+    for _ in range(30):
+        s.step("shell", None, "ok")
+
+
+@healthy
+def results_are_absent(s, rng):
+    for _ in range(30):
+        s.step("next", {"stream": 1})
+
+
+@healthy
+def only_tool_names(s, rng):
+    for n in range(60):
+        s.say(None).call(("read", "edit", "test")[n % 3])
+
+
+@healthy
+def turns_without_content(s, rng):
+    for _ in range(30):
+        s.say(None, output_tokens=200)
+
+
+@healthy
+def everything_is_redacted(s, rng):
+    for placeholder in ["[REDACTED]", "__REDACTED__", "<redacted>", "***", "[Scrubbed due to 'auth']"]:
+        for _ in range(8):
+            s.step("shell", {"cmd": placeholder}, "done", text=placeholder)
+        for _ in range(8):
+            s.step("read", {"stream": 1}, placeholder)
+        for _ in range(8):
+            s.say(placeholder).user(placeholder)
+
+
+@healthy
+def arguments_are_cut_off(s, rng):
+    for ending in ["...", "…", "... [truncated]", "[... 812 more characters]"]:
+        for _ in range(8):
+            s.step("shell", {"cmd": f"cd /srv/checkout/services/billing && python -m tools.fix{ending}"}, "done")
+
+
+@healthy
+def progress_rises_slowly_and_in_steps(s, rng):
+    for n in range(100):
+        s.say("", progress=n // 8 * 0.08).call("work", {"item": n}, "ok")
+
+
+@healthy
+def progress_rises_while_calls_repeat(s, rng):
+    for n in range(30):
+        s.say("", progress=n / 30).call("advance", {}, "ok")
+
+
+@healthy
+def state_counts_and_grows(s, rng):
+    for n, word in enumerate(WORDS):
+        state = {"phase": "collecting the documents of the customer", "done": n}
+        s.say("", state=state).call("read", {"file": word}, source_file(word))
+    for n, word in enumerate(WORDS):
+        s.say("", state={"seen": WORDS[: n + 1]}).call("stat", {"file": word}, source_file(f"{word}_stat", 3))
+
+
+@healthy
+def state_moves_from_item_to_item(s, rng):
+    for word in WORDS:
+        state = {"phase": "reviewing the contracts of each customer in turn", "owner": "legal", "current": word}
+        s.say("", state=state).call("read", {"file": word}, source_file(word))
