@@ -1,6 +1,7 @@
 """What the store holds, in outline: task types, labels and baselines. These change slowly, so they are cached."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from stallwatch import fleet
@@ -9,8 +10,6 @@ from stallwatch.events import Baseline
 from stallwatch.fleet.baseline import usual_avg_turns
 from stallwatch.store import Store
 from stallwatch.web.dashboard.recent import Recent
-
-SIMULATED_LABEL = "simulated"
 
 _FRESH_SECONDS = 30
 _BASELINE_FRESH_SECONDS = 120
@@ -30,6 +29,10 @@ class Period(NamedTuple):
     first: float
     latest: float
     last_event: float
+
+
+def is_simulated(labels: Mapping[str, str]) -> bool:
+    return labels.get("simulated") == "true"
 
 
 class Catalogue:

@@ -12,9 +12,9 @@ from stallwatch.events import Decision, Event
 from stallwatch.store import Store
 from stallwatch.web.dashboard.steps import Step, build_steps
 
-# One request judges at least this many events, which is all of most sessions, and then for this long.
+# One request judges at least this many events, which is all of most sessions, and then for this much CPU time.
 _SLICE_EVENTS = 400
-_SLICE_SECONDS = 0.15
+_SLICE_SECONDS = 0.2
 
 _SESSIONS_KEPT = 4
 
@@ -57,8 +57,8 @@ class _Reading:
         return Judged(self._steps, not self._waiting)
 
     def _judge_slice(self, decisions: Sequence[Decision]) -> None:
-        stop_at, judged = time.monotonic() + _SLICE_SECONDS, 0
-        while self._waiting and (judged < _SLICE_EVENTS or time.monotonic() < stop_at):
+        stop_at, judged = time.thread_time() + _SLICE_SECONDS, 0
+        while self._waiting and (judged < _SLICE_EVENTS or time.thread_time() < stop_at):
             event = self._waiting.popleft()
             for decision in decisions:
                 if decision.ts <= (event.ts or 0):

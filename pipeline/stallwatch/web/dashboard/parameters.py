@@ -11,7 +11,8 @@ _MOST_DIGITS = 9
 
 def name_in(request: web.Request) -> str:
     """The id or name in the path, unless `links` had to put it in the query."""
-    return request.query.get("name") or request.match_info["name"]
+    name = request.match_info["name"]
+    return request.query.get("name", name) if name == "-" else name
 
 
 def count_in(request: web.Request, name: str, default: int) -> int:

@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import structs
 
 from stallwatch.store import Filter
-from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL, Catalogue, Period
+from stallwatch.web.dashboard.catalogue import Catalogue, Period, is_simulated
 from stallwatch.web.dashboard.links import with_query
 from stallwatch.web.filters import filter_from_query
 from stallwatch.web.services import CLOCK, with_store
@@ -33,7 +33,7 @@ class Scope:
 
     @property
     def is_simulated(self) -> bool:
-        return SIMULATED_LABEL in self.labels
+        return any(is_simulated({key: value}) for key, values in self.labels.items() for value in values)
 
     @property
     def period(self) -> Period:

@@ -16,7 +16,7 @@ from stallwatch.web.dashboard.links import session_url
 from stallwatch.web.dashboard.steps import Step
 
 PAGE_ROWS = 40
-_ROWS_BEFORE_OPENING = 6
+_ROWS_BEFORE_OPENING = 15
 
 _DONE = {
     "pause": ("Paused", "pause"),
@@ -63,9 +63,8 @@ class Transcript:
         return [row for start, stop in pairwise(edges) for row in fold(self.steps[start - 1 : stop - 1])]
 
     def window(self, opening: int) -> list[Row]:
-        """A page of rows in which one begins with this step, near the top unless the end is close."""
-        after = self.rows(opening, len(self.steps))[: PAGE_ROWS - _ROWS_BEFORE_OPENING]
-        return self.rows(1, opening - 1)[len(after) - PAGE_ROWS :] + after
+        """The rows around one that begins with this step. They stay in place as the session grows."""
+        return self.rows(1, opening - 1)[-_ROWS_BEFORE_OPENING:] + self.rows(opening, len(self.steps))[:PAGE_ROWS]
 
     def notes_before(self, row: Row) -> list[Note]:
         return self._before.get(row.first, [])

@@ -5,7 +5,7 @@ import asyncio
 from aiohttp import web
 
 from stallwatch.alerting import Incident
-from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL
+from stallwatch.web.dashboard.catalogue import is_simulated
 from stallwatch.web.dashboard.rendering import page, render_page
 from stallwatch.web.services import ROUTER
 
@@ -22,14 +22,14 @@ async def show_incidents(request: web.Request) -> web.Response:
         asyncio.to_thread(router.silences),
     )
     unresolved.sort(key=lambda incident: (incident.alert.severity, _is_winding_down(incident)))
-    is_simulated = any(SIMULATED_LABEL in incident.alert.labels for incident in unresolved + resolved)
+    has_simulated = any(is_simulated(incident.alert.labels) for incident in unresolved + resolved)
     return await render_page(
         request,
         "incidents.html",
         unresolved=unresolved,
         resolved=resolved,
         silences=silences,
-        is_simulated=is_simulated,
+        is_simulated=has_simulated,
     )
 
 

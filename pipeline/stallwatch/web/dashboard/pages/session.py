@@ -10,7 +10,7 @@ from stallwatch.detect.budgets import format_amount
 from stallwatch.events import Baseline, Budget, SessionSummary
 from stallwatch.store import Store
 from stallwatch.web.dashboard import wording
-from stallwatch.web.dashboard.catalogue import SIMULATED_LABEL
+from stallwatch.web.dashboard.catalogue import is_simulated
 from stallwatch.web.dashboard.charts import Tone
 from stallwatch.web.dashboard.judging import Judge
 from stallwatch.web.dashboard.parameters import choice_in, count_in, name_in
@@ -57,7 +57,7 @@ async def show_session(request: web.Request) -> web.Response:
         session=session,
         is_open=is_open,
         is_judged=is_judged,
-        is_simulated=SIMULATED_LABEL in session.labels,
+        is_simulated=is_simulated(session.labels),
         control=control,
         incidents=incidents,
         transcript=transcript,

@@ -9,10 +9,10 @@ function line(tag, className, textContent) {
 }
 
 function show(mark) {
-  current?.classList.remove("current");
+  current?.removeAttribute("data-current");
   current = mark;
   if (!mark) return tooltip.replaceChildren();
-  mark.classList.add("current");
+  mark.setAttribute("data-current", "");
   tooltip.replaceChildren(line("span", "muted", mark.dataset.label), line("b", "", mark.dataset.reading));
   const box = mark.querySelector(".reach").getBoundingClientRect();
   const { offsetWidth: width, offsetHeight: height } = tooltip;

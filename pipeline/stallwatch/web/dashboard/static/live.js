@@ -5,6 +5,7 @@ const PAUSE_MS = 4000;
 const PATIENCE_MS = 30000;
 // A slow server is asked less often: one open page takes at most about a tenth of its time.
 const PAUSE_PER_ANSWER_TIME = 10;
+const READERS_OWN = ["open", "data-current"];
 
 let timer;
 let latestRequest = 0;
@@ -31,17 +32,17 @@ function patch(old, fresh) {
 function patchAttributes(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (READERS_OWN.includes(name) || value === old.getAttribute(name)) continue;
     if (value === null) old.removeAttribute(name);
     else old.setAttribute(name, value);
   }
 }
 
-// Children pair up by id, and the rest by kind and order.
+// Children pair up by id or name, and the rest by order. So a focused button never turns into another one.
 function keyed(parent) {
   const counts = new Map();
   return new Map([...parent.childNodes].map((node) => {
-    const kind = `${node.nodeName}#${node.id ?? ""}`;
+    const kind = `${node.nodeName}#${node.id || node.getAttribute?.("name") || ""}`;
     counts.set(kind, (counts.get(kind) ?? 0) + 1);
     return [`${kind}#${counts.get(kind)}`, node];
   }));

@@ -1,0 +1,177 @@
+"""What the pages say about a known fleet, over a real store and router."""
+
+import html
+import re
+
+import pytest
+from aiohttp.test_utils import TestClient, TestServer
+
+from stallwatch.alerting import Router
+from stallwatch.events import Alert, DeadLetter, Waste
+from stallwatch.events.times import to_datetime
+from stallwatch.web import dashboard
+from stallwatch.web.app import base_app
+from stallwatch.web.services import HEALTH, ROUTER, STORE, Health
+from tests.support.script import MONDAY
+from tests.support.store import summary
+
+DAY = 86400
+NOW = MONDAY + 3 * DAY
+
+
+@pytest.fixture
+def health():
+    return Health(size="fleet", started_at=NOW - 60)
+
+
+@pytest.fixture
+async def client(store, store_config, health):
+    app = base_app(store_config, lambda: NOW)
+    app[STORE], app[ROUTER], app[HEALTH] = store, Router(store_config, lambda: NOW), lambda: health
+    dashboard.mount(app)
+    async with TestClient(TestServer(app)) as started:
+        yield started
+    app[ROUTER].close()
+
+
+@pytest.fixture
+def fleet(store):
+    """`refund` took 10 turns two weeks ago and takes 25 now. Five of this week's 50 sessions looped."""
+    old = [summary(f"old{n}", "refund", at=NOW - 14 * DAY, turns=10, labels={"prompt": "v1"}) for n in range(60)]
+    new = [summary(f"new{n}", "refund", at=NOW - 3600, turns=25, labels={"prompt": "v2"}) for n in range(25)]
+    other = [summary(f"other{n}", "search", at=NOW - 2 * DAY, turns=4) for n in range(20)]
+    looped = {"at": NOW - 7200, "turns": 40, "stuck": True, "waste": Waste(turns=30, cost_usd=1.5)}
+    ended = [
+        summary(f"loop{n}", "search", outcome="budget_exhausted", budget_exhausted=True, **looped) for n in range(4)
+    ]
+    store.insert_sessions(
+        [*old, *new, *other, *ended, summary("loop4", "search", outcome=None, looping=True, **looped)]
+    )
+    tools = {"loop0": ["grep"], "loop1": ["grep"], "loop2": ["grep", "cat"], "loop3": ["curl"], "loop4": ["curl"]}
+    store.insert_alerts([loop(f"{name}-{n}", name, used) for name, used in tools.items() for n in range(2)])
+
+
+def loop(alert_id, session_id, tools):
+    evidence = {"tools": tools, "signature": f"{tools[0]}-sig", "pattern": "cycle"}
+    about = {"session_id": session_id, "ts": to_datetime(NOW - 7000), "summary": "Went round.", "evidence": evidence}
+    return Alert(alert_id=alert_id, severity="P1", kind="stuck_in_loop", **about)
+
+
+async def read(client, path, status=200):
+    """A page's words, without its markup."""
+    reply = await client.get(path)
+    assert (reply.status, reply.content_type) == (status, "text/html")
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", await reply.text())).split())
+
+
+async def test_the_fleet_page_judges_each_metric_and_counts_what_loops_cost(client, fleet):
+    page = await read(client, "/")
+    assert "Turns to completion 25 Past alert line Average of refund Usual 10 Alert 20" in page
+    assert "Loop trigger rate 10% Past alert line 5 of 50 sessions Target 2% Alert 8%" in page
+    assert "Budget exhaustion rate 8.2% Off target 4 of 49 ended sessions Target 3% Alert 10%" in page
+    assert "Escalation rate 0% Past alert line 0 of 5 stuck sessions Alert 90% Target 100%" in page
+    assert "Stuck right now 1 " in page
+    assert "loop4 Went round. search Looping" in page
+    assert "Turns spent in loops 150 16.6% of 905" in page
+    assert "grep 3 90 $4.50 curl 2 60 $3.00 cat 1 30 $1.50" in page
+    assert "Simulated" not in page
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("since=all", "5 of 110 sessions"),
+        ("since=24h", "5 of 30 sessions"),
+        ("task_type=search", "5 of 25 sessions"),
+        ("since=all&label=prompt=v1", "0 of 60 sessions"),
+        (f"until={NOW - DAY}", "0 of 80 sessions"),
+        ("task_type=nothing", "No sessions match"),
+        (f"since={NOW}&until={NOW - DAY}", "No sessions match"),
+    ],
+)
+async def test_filters_narrow_the_fleet_page(client, fleet, query, expected):
+    assert expected in await read(client, f"/?{query}")
+
+
+async def test_old_and_simulated_data_is_shown_and_labelled(client, store):
+    assert "Waiting for the first event" in await read(client, "/")
+    store.insert_sessions([summary("old", at=NOW - 300 * DAY, labels={"simulated": "true"})])
+    assert "0 of 1 sessions" in await read(client, "/")
+    for path in ("/", "/sessions", "/sessions/old", "/task-types", "/task-types/demo"):
+        assert "Simulated data" in await read(client, path)
+
+
+async def test_stuck_now_has_old_and_paused_sessions_but_not_those_that_recovered(client, store):
+    long_ago = {"at": NOW - 20 * DAY, "outcome": None}
+    store.insert_sessions([summary(name, looping=True, **long_ago) for name in ("ancient", "recovered")])
+    store.insert_sessions([summary("recovered", revision=2, **long_ago), summary("held", **long_ago)])
+    await client.app[ROUTER].decide("held", "pause", by="ana")
+    page = await read(client, "/sessions?state=stuck&since=1h")
+    assert "ancient demo Looping" in page
+    assert "held demo Paused" in page
+    assert "recovered" not in page
+
+
+async def test_the_session_list_filters_and_pages(client, fleet):
+    async def listed(query):
+        return re.findall(r"\b(?:old|new|other|loop)\d+", await read(client, f"/sessions?{query}"))
+
+    assert await listed("tool=cat") == ["loop2"]
+    assert await listed("signature=curl-sig&state=exhausted") == ["loop3"]
+    assert await listed("id=oop4") == ["loop4"]
+    pages = [await listed(f"since=all&order=turns&page={number}") for number in (1, 2, 3)]
+    assert [len(page) for page in pages] == [50, 50, 10]
+    assert len({name for page in pages for name in page}) == 110
+    assert pages[0][:5] == [f"loop{n}" for n in range(5)]
+    assert (await client.get("/sessions?id=old3")).url.path == "/sessions/old3"
+
+
+async def test_a_task_type_has_its_median_and_alert_line_by_week_and_label(client, fleet):
+    page = await read(client, "/task-types/refund")
+    assert "Baseline median 10 Alert 30" in page
+    assert "2026-W47 25 25 25 100% 0% 2026-W45 10 10 60 100% 0%" in page
+    assert "prompt v1 10 10 60 100% 0% v2 25 25 25 100% 0%" in page
+    columns = await (await client.get("/task-types/search")).text()
+    assert 'data-label="4 turns" data-reading="20 completed, 0 not"' in columns
+    assert 'data-label="40 turns" data-reading="0 completed, 5 not"' in columns
+
+
+async def test_a_session_is_measured_against_its_task_type(client, fleet):
+    assert "Turns 2.5\N{MULTIPLICATION SIGN} the median of 10" in await read(client, "/sessions/new1")
+
+
+async def test_health_shows_lag_and_dead_letters(client, store, health):
+    assert "Send one event over HTTP" in await read(client, "/health")
+    health.lag_records, health.detection_lag_seconds = {"workers": 12_345}, 600
+    store.insert_dead_letters([DeadLetter(place="runs.jsonl:12", reason="not JSON", record="<b>{oops")])
+    page = await read(client, "/health")
+    for words in ("Needs attention", "Detection lag 10 min", "Workers 12,345", "not JSON runs.jsonl:12", "<b>{oops"):
+        assert words in page
+
+
+async def test_without_the_store_incidents_and_health_still_work(client, store):
+    await client.app[ROUTER].submit([loop("a1", "s1", ["grep"])])
+    store.close()
+    assert "is closed" in await read(client, "/", status=503)
+    assert "Needs attention" in await read(client, "/health")
+    assert "Resume" in await read(client, "/incidents")
+
+
+async def test_a_wrong_address_gets_a_page_that_names_the_mistake(client, fleet):
+    for path, status, words in [
+        ("/?since=yesterdayish", 400, "since"),
+        ("/?label=prompt", 400, "KEY=VALUE"),
+        ("/sessions?order=size", 400, "must be one of latest"),
+        ("/sessions?page=0", 400, "page must be a whole number"),
+        ("/sessions/new1?step=²", 400, "step must be a whole number"),
+        ("/sessions/new1?part=all", 400, "part must be one of"),
+        ("/sessions/nobody", 404, "No session has the id nobody"),
+    ]:
+        assert words in await read(client, path, status)
+
+
+async def test_only_the_shipped_files_are_served(client):
+    (script,) = re.findall(r'src="(/static/\w+/main.js)"', await (await client.get("/")).text())
+    assert "immutable" in (await client.get(script)).headers["Cache-Control"]
+    assert (await client.get("/static/older/main.js")).headers["Cache-Control"] == "no-store"
+    assert (await client.get("/static/x/..%2Fassets.py")).status == 404

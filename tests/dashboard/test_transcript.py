@@ -1,0 +1,181 @@
+"""Steps, folding and comparing, on the real detector's evidence."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stallwatch.alerting import HistoryEntry
+from stallwatch.config.detection import DetectionConfig
+from stallwatch.detect import Detector, SessionTracker, explain
+from stallwatch.events import Decision
+from stallwatch.web.dashboard import judging
+from stallwatch.web.dashboard.diffing import compare, shorten
+from stallwatch.web.dashboard.folding import fold
+from stallwatch.web.dashboard.passages import passages
+from stallwatch.web.dashboard.steps import build_steps
+from stallwatch.web.dashboard.transcript import Transcript
+from tests.support.script import MONDAY, Script
+
+texts = st.lists(st.sampled_from(["ls", "-la", " ", "\n", "7", "42", "é", "<b>", ":"]), max_size=40).map("".join)
+
+
+def steps_of(script):
+    return build_steps(script.events, explain(script.events))
+
+
+def calls(names):
+    script = Script()
+    for name in names:
+        script.step(name, {"what": name}, f"the answer of {name}")
+    return script
+
+
+def shape(rows):
+    return [("".join(step.name for step in row.shown), row.times) for row in rows]
+
+
+def transcript_of(script, history=()):
+    tracker = SessionTracker(Detector())
+    alerts = [alert for event in script.events for alert in tracker.observe(event, event.ts)]
+    return Transcript("s1", steps_of(script), alerts, history)
+
+
+def test_a_response_and_its_first_call_are_one_step():
+    script = Script().user("Go").say("Two lookups").call("a", {}, "1").call("b", {}, "2").say("Done")
+    script.say("Mine", agent="planner").call("c", {}, "3", agent="worker")
+    assert [(step.name, step.text) for step in steps_of(script)] == [
+        ("User", "Go"),
+        ("a", "Two lookups"),
+        ("b", ""),
+        ("Assistant", "Done"),
+        ("Assistant", "Mine"),
+        ("c", ""),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("x" + "a" * 14 + "y", [("x", 1), ("a", 14), ("y", 1)]),
+        ("aa", [("a", 1), ("a", 1)]),
+        ("abababab", [("ab", 4)]),
+        ("abcabcabcab", [("abc", 3)]),
+        ("aaab" * 3, [("aaab", 3)]),
+        ("abcdef", [(name, 1) for name in "abcdef"]),
+    ],
+)
+def test_repeats_and_cycles_fold(names, expected):
+    assert shape(fold(steps_of(calls(names)))) == expected
+
+
+@given(st.text("abc", max_size=40))
+def test_folding_keeps_every_step_and_hides_only_repeats(names):
+    steps = build_steps(calls(names).events, [])
+    rows = fold(steps)
+    assert [step for row in rows for step in row.shown + row.hidden] == steps
+    for row in rows:
+        assert all(step.name == row.shown[at % len(row.shown)].name for at, step in enumerate(row.hidden))
+
+
+def test_calls_that_bring_news_do_not_fold():
+    script = Script()
+    for page, fruit in enumerate(["apples", "plums", "figs", "limes", "dates", "pears"]):
+        script.step("list", {"page": page}, f"a crate of {fruit}")
+    assert shape(fold(steps_of(script))) == [("list", 1)] * 6
+
+
+def test_unknown_arguments_are_not_called_identical():
+    script = Script()
+    for _ in range(3):
+        script.step("edit")
+    assert [step.repeats for step in build_steps(script.events, [])] == [None] * 3
+
+
+def test_near_duplicates_fold_and_show_what_differed():
+    script = Script()
+    for word in ["today", "now", "please", "again", "quickly"]:
+        script.step("search", {"query": f"find the refund policy for damaged parcels {word}"}, "No matches.")
+    (row,) = fold(steps_of(script))
+    args, result = passages(row.variants[0])
+    assert row.times == 5
+    assert [span for span in args.spans if span.kind != "same"] == [("removed", "today"), ("added", "now")]
+    assert not result.is_compared
+
+
+@given(texts, texts)
+def test_a_comparison_holds_both_texts(before, after):
+    if (spans := compare(before, after)) is not None:
+        assert "".join(span.text for span in spans if span.kind != "added") == before
+        assert "".join(span.text for span in spans if span.kind != "removed") == after
+
+
+def test_unrelated_and_huge_texts_are_not_compared():
+    assert compare("list the files", "send an invoice today") is None
+    assert compare("a " * 9000, "a " * 9000 + "b") is None
+
+
+def test_a_change_deep_in_a_long_text_survives_shortening():
+    filler = "".join(f"line {number}\n" for number in range(500))
+    spans = shorten(compare(f"{filler}old\n{filler}", f"{filler}new\n{filler}"), 600)
+    assert {("removed", "old"), ("added", "new")} < set(spans)
+    assert sum(len(span.text) for span in spans) < 200
+
+
+def test_a_long_text_is_shortened_until_asked_for():
+    result = "\n".join(f"row {number}" for number in range(1000))
+    (step,) = steps_of(Script().step("read", None, result))
+    assert passages(step)[0].is_shortened
+    assert passages(step, in_full=True)[0].spans == [("same", result)]
+
+
+def test_only_the_loop_is_marked_and_a_step_inside_it_can_be_opened():
+    transcript = transcript_of(calls("xy" + "a" * 10 + "z"))
+    assert transcript.onset == 3
+    assert sorted(step.number for step in transcript.looping) == list(range(3, 13))
+    assert shape(transcript.window(3)) == [("x", 1), ("y", 1), ("a", 10), ("z", 1)]
+    assert shape(transcript.window(7)) == [("x", 1), ("y", 1), ("a", 4), ("a", 6), ("z", 1)]
+
+
+def test_a_resume_stands_between_the_repeats_before_and_after_it():
+    script = calls("a" * 8)
+    after_fifth = script.events[10].ts + 1
+    resume = HistoryEntry(decision_id="d", action="resume", ts=after_fifth, by="ana", note="Try b")
+    transcript = transcript_of(script, [resume])
+    before, after = transcript.window(1)
+    assert (before.times, after.times) == (5, 3)
+    assert [note.title for note in transcript.notes_after(before)] == ["P1 at step 4", "Resumed by ana"]
+
+
+def evidence(steps):
+    return [(step.name, step.novelty, step.score, step.family) for step in steps]
+
+
+def test_judging_in_slices_agrees_with_judging_at_once(store, monkeypatch):
+    monkeypatch.setattr(judging, "_SLICE_SECONDS", 0)
+    events = calls("abcddddd" * 60).events
+    resume = Decision(decision_id="d", session_id="s1", action="resume", ts=MONDAY + 27, by="ana")
+    judge = judging.Judge(DetectionConfig())
+    store.insert_events(events[:700])
+    assert not judge.steps(store, "s1", [resume]).is_complete
+    store.insert_events(events[700:])
+    assert not judge.steps(store, "s1", [resume]).is_complete
+    steps, is_complete = judge.steps(store, "s1", [resume])
+    assert is_complete
+    assert evidence(steps) == evidence(build_steps(events, explain(events, None, [resume])))
+    assert evidence(steps) != evidence(build_steps(events, explain(events)))
+
+
+def test_a_late_event_and_an_erased_session_are_read_afresh(store):
+    events = calls("abc").events
+    judge = judging.Judge(DetectionConfig())
+
+    def names():
+        return "".join(step.name for step in judge.steps(store, "s1", []).steps)
+
+    store.insert_events(events[:3] + events[5:])
+    assert names() == "ac"
+    store.insert_events(events[3:5])
+    assert names() == "abc"
+    store.delete_session("s1")
+    store.insert_events(calls("xyz").events)
+    assert names() == "xyz"
