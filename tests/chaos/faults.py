@@ -3,12 +3,13 @@
 import random
 import resource
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from stallwatch.events import SessionEnd, SessionStart, ToolCall, Turn
+from stallwatch.events import Event, SessionEnd, SessionStart, ToolCall, Turn
 from stallwatch.stream.records import home_partition
 from tests.chaos.feed import Feed, post_until_accepted
 from tests.support.clickhouse import ClickHouseFront
@@ -45,7 +46,7 @@ class Scene:
     scale: Scale
     rng: random.Random
     sustained_rate: float
-    new_sessions: object
+    new_sessions: Callable[[int], list[list[Event]]]
 
     def at_a_random_moment(self, share):
         self.feed.release(share)
@@ -61,7 +62,7 @@ def worker_killed(scene):
         # Sometimes the next kill comes in the middle of the rebalance.
         if kill == kills or scene.rng.random() < 0.6:
             workers.wait_balanced()
-    return f"{kills} kills"
+    return f"kill -9 x {kills}"
 
 
 def workers_join_and_leave(scene):
@@ -106,7 +107,7 @@ def serve_killed(scene):
         scene.at_a_random_moment(kill / (kills + 1))
         serve.kill()
         serve.start()
-    return f"{kills} kills"
+    return f"kill -9 x {kills}"
 
 
 def clickhouse_away(scene):
@@ -155,7 +156,8 @@ def long_backlog(scene):
     workers_due_at = time.monotonic() + 5 * limit
     while time.monotonic() < workers_due_at:
         keep_talking()
-    site.workers.start(), site.workers.start()
+    for _ in range(2):
+        site.workers.start()
     eventually(lambda: keep_talking() or "hung" in site.pager.paged("timed_out"), "the hung session to time out")
     site.serve.send([script.end().events[-1] for script in (*live, hung)])
     site.workers.wait_balanced()

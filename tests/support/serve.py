@@ -46,9 +46,12 @@ class Serve:
         else:
             assert "Traceback" not in self.log(), self.log()
 
-    def start(self):
+    def launch(self):
         with (self.folder / "serve.log").open("ab") as log:
             self.process = subprocess.Popen(self._command, cwd=self.folder, env=self.env, stdout=log, stderr=log)
+
+    def start(self):
+        self.launch()
         try:
             eventually(self._is_up, "serve to answer")
         except BaseException:

@@ -26,6 +26,8 @@ def log_to_stderr(level: int = logging.INFO) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%S%z")
     log.setLevel(level)
     quiet_client_logs()
+    # It warns of each retry of a request whose failure we report ourselves.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
 
 
 def bind(config: Config) -> tuple[socket.socket, Config]:
