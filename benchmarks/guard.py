@@ -3,11 +3,13 @@
 Sessions of the corpus are replayed through `turn`, `before_call` and `tool_call`, with their own times and budgets,
 and each call is timed by the calling thread's CPU clock. The reporting runs add redaction or hashing, encoding and
 queueing; they send to a sink on loopback that accepts everything. Imports and the hook are timed in new processes
+with bytecode cached
 (median of several; the hook's figure includes starting Python).
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -105,6 +107,10 @@ def main() -> None:
         with Guard(url=url) as last:
             pass
         sink.shutdown()
+    # An installed package has its bytecode, so the first run writes it even where that is turned off.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    import_ms("from stallwatch import Guard")
+    hook_ms()
     runs = range(3 if quick else 15)
     figures = {
         f"{statement} (ms)": statistics.median(import_ms(statement) for _ in runs)

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -25,3 +26,12 @@ def test_an_example_runs_and_shows_its_point(example, tmp_path):
     assert run.returncode == 0, run.stderr
     places = [run.stdout.index(text) for text in EXPECTED[example.name]]
     assert places == sorted(places)
+
+
+def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "guard.md").read_text(), re.DOTALL)
+    names = {}
+    for block in blocks:
+        exec(block, names)
+    assert names["detector"].doom_loop

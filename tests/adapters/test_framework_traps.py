@@ -12,9 +12,10 @@ from langgraph.prebuilt import ToolNode, tools_condition
 from langgraph.types import Command, interrupt
 from mcp import types as mcp
 from pydantic import BaseModel
-from pydantic_ai import ModelRetry
+from pydantic_ai import BinaryContent, ModelRetry, capture_run_messages
+from pydantic_ai.models.test import TestModel
 
-from stallwatch import AgentPausedError, Guard
+from stallwatch import AgentPausedError, Budget, Done, Guard, StateReached
 from stallwatch.adapters.langchain import GuardMiddleware
 from stallwatch.adapters.openai_agents import guard_agent
 from tests.support import frameworks
@@ -172,3 +173,29 @@ def test_pydantic_calls_with_invalid_arguments_are_a_loop():
     agent = frameworks.pydantic_agent(Brain(lambda heard: {"row": "seven"}), still_off, retries=20)
     with pytest.raises(AgentPausedError), Guard():
         asyncio.run(agent.run(PROMPT))
+
+
+def test_a_pydantic_image_is_not_turned_into_text():
+    image, brain = BinaryContent(b"\xff\xd8", media_type="image/jpeg"), stubborn()
+    with pytest.raises(AgentPausedError), Guard(), capture_run_messages() as messages:
+        asyncio.run(frameworks.pydantic_agent(brain, lambda row: image).run(PROMPT))
+    result, warning = messages[6].parts
+    assert (result.content, "3 times" in warning.content) == (image, True)
+
+
+def test_a_streamed_pydantic_run_is_guarded():
+    async def stream():
+        async with agent.run_stream(PROMPT) as run:
+            return await run.get_output()
+
+    agent = frameworks.pydantic_agent(None, still_off)
+    with agent.override(model=TestModel()), Guard(budget=Budget(seconds=3600)) as guard:
+        assert "still off" in asyncio.run(stream())
+    assert (guard.usage.turns, guard.usage.tool_calls, guard.outcome) == (2, 1, "completed")
+
+
+def test_a_structured_pydantic_answer_is_a_claim_like_any_other():
+    agent = frameworks.pydantic_agent(None, still_off, output_type=list[int])
+    with agent.override(model=TestModel()), Guard(done=Done(StateReached("fixed"), 2), verifier=dict) as guard:
+        asyncio.run(agent.run(PROMPT))
+    assert (guard.usage.turns, guard.outcome) == (3, "budget_exhausted")

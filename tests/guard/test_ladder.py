@@ -165,6 +165,7 @@ def test_a_halt_survives_pickling():
         ({"url": "ftp://127.0.0.1"}, "URL"),
         ({"kafka": "127.0.0.1:port"}, "kafka"),
         ({"url": "http://127.0.0.1", "kafka": "127.0.0.1:9092"}, "not both"),
+        ({"url": "http://127.0.0.1", "token": "a\nb"}, "token"),
         ({"verifier": dict}, "done"),
         ({"pause_timeout": None}, "pause_timeout"),
     ],

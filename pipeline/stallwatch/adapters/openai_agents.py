@@ -78,6 +78,11 @@ def _halts_pass_through() -> Iterator[None]:
         raise _StoppedError(error.verdict) from None
 
 
+def _has_content_parts(result: Any) -> bool:
+    """The SDK takes a dictionary with a `type` for text, an image or a file."""
+    return any(isinstance(part, dict) and "type" in part for part in (result if isinstance(result, list) else [result]))
+
+
 class _Copier:
     def __init__(self, guard: AgentGuard | None) -> None:
         self._guard = guard
@@ -135,10 +140,10 @@ class _Copier:
                     return call.notice
                 result = await call.arun(lambda: tool.on_invoke_tool(context, arguments))
             call.finish(result, "error" if isinstance(result, str) and result.startswith(_TOOL_FAILED) else "ok")
-            if has_schema or not isinstance(result, str | int | float | dict | None):
+            if has_schema or _has_content_parts(result):
                 call.postpone_notice()
                 return result
-            return call.embed(result)
+            return call.embed_if_plain(result)
 
         guarded = copy.copy(tool)
         guarded.on_invoke_tool = invoke

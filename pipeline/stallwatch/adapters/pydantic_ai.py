@@ -96,9 +96,9 @@ class GuardCapability(AbstractCapability[Any]):
 def _finish(call: EscortedCall, result: Any) -> Any:
     if not isinstance(result, ToolReturn):
         call.finish(result)
-        return call.embed(result)
+        return call.embed_if_plain(result)
     call.finish([result.return_value, result.content] if result.content else result.return_value)
-    return replace(result, return_value=call.embed(result.return_value))
+    return replace(result, return_value=call.embed_if_plain(result.return_value))
 
 
 def _answer_in(response: ModelResponse, request_context: ModelRequestContext) -> Any:

@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -173,6 +172,9 @@ class AgentGuard:
     @asynccontextmanager
     async def deadline(self) -> AsyncIterator[None]:
         """Cancel what is awaited inside when the budget's seconds run out, and raise `AgentStoppedError`."""
+        if not any("seconds" in allowance.limits() for allowance in self._allowances):
+            yield
+            return
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -184,7 +186,7 @@ class AgentGuard:
             left = min(allowance.seconds_left(self._session.clock()) for allowance in self._allowances)
             if left <= 0:
                 timer.reschedule(loop.time())
-            elif left < math.inf:
+            else:
                 alarm = loop.call_later(left, look)
 
         try:

@@ -29,8 +29,8 @@ class Allowance(msgspec.Struct, kw_only=True, omit_defaults=True):
     state: SessionState
     # The kind of limit that was reached. It stays until a resume.
     spent: str | None = None
-    # Calls that were let through and have not finished.
-    running: int = 0
+    # The number of calls that there will be once those under way have finished.
+    admitted: int = 0
     asked_for_help: bool = False
     forecast_given: bool = False
     readings: int = 0
@@ -58,7 +58,10 @@ class Allowance(msgspec.Struct, kw_only=True, omit_defaults=True):
         return Verdict("stop", notices.budget_spent(self.spent, limits[self.spent]), "budget")
 
     def has_room_for_call(self) -> bool:
-        return self.state.tool_calls + self.running < self.limits().get("tool_calls", math.inf)
+        return max(self.state.tool_calls, self.admitted) < self.limits().get("tool_calls", math.inf)
+
+    def admit_call(self) -> None:
+        self.admitted = max(self.state.tool_calls, self.admitted) + 1
 
     def note_progress(self, progress: float) -> None:
         if self.first_usage is None:

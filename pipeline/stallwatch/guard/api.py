@@ -16,7 +16,7 @@ from stallwatch.events import UNKNOWN, Alert, Budget, Decision, Outcome
 from stallwatch.guard import steps
 from stallwatch.guard.agent import AgentGuard
 from stallwatch.guard.criteria import Done
-from stallwatch.guard.links import Address
+from stallwatch.guard.links import Address, ingest_token
 from stallwatch.guard.privacy import Privacy, PrivacyMode
 from stallwatch.guard.referee import Actor
 from stallwatch.guard.session import Session
@@ -133,7 +133,7 @@ def _address(config: Config, url: str | None, token: str | None, kafka: str | No
             return Address(kafka=replace(config.kafka, servers=kafka))
         except ValueError as error:
             raise ConfigError(f"`kafka`: {error}") from None
-    return Address(url, token or next(iter(config.server.tokens("ingest")), None)) if url else None
+    return Address(url, ingest_token(config, token)) if url else None
 
 
 def _verification(done: Done | None, verifier: Callable[[], Any] | None) -> Verification | None:

@@ -52,7 +52,10 @@ class Escort:
             self._keep(self.guard.turn(text, role="user"))
 
     def model_said(self, text: str, input_tokens: int | None, output_tokens: int | None, cost_usd: Any = None) -> None:
-        self._keep(self.guard.turn(text, input_tokens=input_tokens, output_tokens=output_tokens, cost_usd=cost_usd))
+        verdict = self.guard.turn(text, input_tokens=input_tokens, output_tokens=output_tokens, cost_usd=cost_usd)
+        # The next step raises on a stop. Kept, its text would reach a model that had been resumed since.
+        if verdict.action != "stop":
+            self._keep(verdict)
 
     def accepts_answer(self, answer: Any) -> bool:
         """Whether the run may end here. If not, the reason is the next thing that the model is told."""
@@ -105,7 +108,7 @@ class EscortedCall:
         self.notice = ""
         self._escort, self._guard = escort, escort.guard
         self._tool, self._args, self._call_id = tool, args, call_id
-        self._started_at: float | None = None
+        self._started_at = 0.0
 
     def admit(self) -> bool:
         while (verdict := self._ask()).halts:
@@ -138,17 +141,23 @@ class EscortedCall:
             raise
 
     def finish(self, result: Any, status: Status = "ok") -> None:
-        duration_ms = None if self._started_at is None else (time.monotonic() - self._started_at) * 1000
+        duration_ms = (time.monotonic() - self._started_at) * 1000
         # To the core, no result means an unknown one. Here it is known that the tool returned nothing.
         known = "" if result is None and status == "ok" else result
         verdict = self._guard.tool_call(
             self._tool, self._args, known, status=status, duration_ms=duration_ms, call_id=self._call_id
         )
-        self._release()
         self.notice = self._escort._drain(verdict)
 
     def embed(self, result: Result) -> Result | str:
         return Verdict("nudge", self.notice).embed(result)
+
+    def embed_if_plain(self, result: Result) -> Result | str:
+        """An image or another rich result would be spoilt as text, so its notice is postponed."""
+        if self.notice and not _is_plain(result):
+            self.postpone_notice()
+            return result
+        return self.embed(result)
 
     def postpone_notice(self) -> None:
         """For a result that has no room for the notice: it goes with whatever the model is shown next."""
@@ -170,18 +179,14 @@ class EscortedCall:
                 # Counted at once, so that parallel calls cannot all take the last place in the budget.
                 self._started_at = time.monotonic()
                 for allowance in self._guard._allowances:
-                    allowance.running += 1
+                    allowance.admit_call()
             return verdict
-
-    def _release(self) -> None:
-        with self._guard._session.lock:
-            for allowance in self._guard._allowances if self._started_at is not None else ():
-                allowance.running -= 1
-            self._started_at = None
 
     def _fail(self, error: BaseException, not_failures: tuple[type[BaseException], ...]) -> None:
         if isinstance(error, not_failures):
-            self._release()
+            with self._guard._session.lock:
+                for allowance in self._guard._allowances:
+                    allowance.admitted -= 1
             return
         if isinstance(error, Exception) and not isinstance(error, AgentHaltedError):
             self.finish(error, "error")
@@ -189,3 +194,9 @@ class EscortedCall:
             # Cancelled, as a caller's own time-out does it, or cut short by the guard.
             self.finish("The call was cut short.", "timeout")
         self.postpone_notice()
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float | None)

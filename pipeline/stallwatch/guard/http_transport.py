@@ -9,7 +9,6 @@ from collections.abc import Callable
 import msgspec
 
 from stallwatch.client import Client, ServerError, segment
-from stallwatch.errors import StallwatchError
 from stallwatch.events import Decision, Event, encode_event
 
 log = logging.getLogger("stallwatch.guard")
@@ -21,6 +20,7 @@ _MAX_BATCH_BYTES = 512 * 1024
 _LINGER_SECONDS = 0.02
 _FIRST_RETRY_SECONDS = 0.1
 _LONGEST_RETRY_SECONDS = 5.0
+_LONGEST_RETRY_AFTER_SECONDS = 60.0
 _POLL_SECONDS = 10
 _REQUEST_SECONDS = 15
 # Short enough that an order is still obeyed within a second when the server has just come back.
@@ -59,6 +59,7 @@ class HttpTransport:
         # A line stays queued until the server has it.
         self._queue: deque[bytes] = deque()
         self._queued_bytes = 0
+        self._sent = 0
         self._changed = threading.Condition()
         self._hurry = threading.Event()
         self._sender: threading.Thread | None = None
@@ -78,12 +79,13 @@ class HttpTransport:
                 self._changed.notify_all()
 
     def flush(self, timeout: float) -> bool:
-        """Wait until all that is queued has been sent. A server known to be down is not waited for."""
+        """Wait for what is queued now, whatever other sessions add. A server known to be down is not waited for."""
         with self._changed:
+            goal = self._sent + len(self._queue)
             if self._queue and not self._is_down:
                 self._hurry.set()
-            self._changed.wait_for(lambda: not self._queue or self._is_down, timeout)
-            return not self._queue
+            self._changed.wait_for(lambda: self._sent >= goal or self._is_down, timeout)
+            return self._sent >= goal
 
     def close(self, timeout: float) -> None:
         with self._changed:
@@ -108,9 +110,9 @@ class HttpTransport:
             batch = self._next_batch()
             try:
                 refused = post_events(self._client, batch)
-            except StallwatchError as error:
+            except Exception as error:  # Whatever it is, this thread must live on.
                 self._note_outage(error)
-                self._rest(getattr(error, "retry_after", None) or delay)
+                self._rest(min(getattr(error, "retry_after", None) or delay, _LONGEST_RETRY_AFTER_SECONDS))
                 delay = min(delay * 2, _LONGEST_RETRY_SECONDS)
             else:
                 self._note_sent(batch, refused)
@@ -133,12 +135,13 @@ class HttpTransport:
         with self._changed:
             for _ in batch:
                 self._queued_bytes -= len(self._queue.popleft())
+            self._sent += len(batch)
             if refused > 0:
                 self._drop(refused, "the server refused them")
             self._is_down = False
             self._changed.notify_all()
 
-    def _note_outage(self, error: StallwatchError) -> None:
+    def _note_outage(self, error: Exception) -> None:
         with self._changed:
             if not self._is_down:
                 log.warning("%s. Events are queued, and agents run on under their local rules", error)
@@ -156,7 +159,7 @@ class HttpTransport:
             asked_at = time.monotonic()
             try:
                 decision = fetch_decision(self._client, session_id, latest, _POLL_SECONDS)
-            except StallwatchError:
+            except Exception:
                 # The sender logs the outage.
                 decision = None
             if decision and decision.decision_id != latest:

@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from stallwatch.config import Config
 from stallwatch.config.kafka import KafkaConfig
+from stallwatch.errors import ConfigError
 from stallwatch.events import Decision, Event
 
 FLUSH_SECONDS = 2.0
@@ -46,6 +48,14 @@ class Link:
 
 
 _links: dict[str, Link] = {}
+
+
+def ingest_token(config: Config, given: str | None = None) -> str | None:
+    tokens = [given] if given else config.server.tokens("ingest") or os.environ.get("STALLWATCH_TOKEN", "").split()
+    token = tokens[0].strip() if tokens else None
+    if token and not (token.isascii() and token.isprintable()):
+        raise ConfigError("the token has characters that an HTTP header cannot carry")
+    return token
 
 
 def link_to(address: Address) -> Link:

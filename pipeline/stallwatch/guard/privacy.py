@@ -1,5 +1,6 @@
 """What leaves the process: secrets, or all text, replaced by keyed digests, so that equal values stay equal."""
 
+import functools
 import hmac
 import os
 import re
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from stallwatch.errors import ConfigError
 from stallwatch.events import Event, SessionStart, ToolCall, Turn
-from stallwatch.events.limits import MAX_NAME_CHARS
+from stallwatch.events.limits import MAX_NAME_CHARS, MAX_TEXT_CHARS
 from stallwatch.events.text import NOTICE_PREFIX, clip_text, digest_mark
 from stallwatch.events.values import as_text
 
@@ -21,13 +22,22 @@ KEY_VARIABLE = "STALLWATCH_DIGEST_KEY"
 # Without the key, a short secret could be found by hashing guesses.
 _PROCESS_KEY = os.urandom(32)
 
-_SECRET_WORDS = (
-    r"passw(?:or)?d|passphrase|secret|token|credentials?|authorization|cookie|(?:api|access|private|secret)[-_]?key"
-)
-# A page token is a cursor: hiding it would do no harm, but its movement is what a reader wants to see.
-_SECRET_NAME = re.compile(rf"(?<!page)(?<!page_)(?<!next_)(?:{_SECRET_WORDS})$", re.IGNORECASE)
+# Only the two ends of a long text are sent. Searching well past both finds any secret that the cut would split.
+_SEARCHED_CHARS = 4 * MAX_TEXT_CHARS
 
-# Each pattern runs only on text that has one of its hints in lower case, which is many times quicker.
+# A page token is a cursor, and a reader wants to see it move.
+_SECRET_WORD = (
+    r"(?<!page)(?<!page_)(?<!next_)"
+    r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|authorization|(?:api|access|private|secret)[-_]?key)"
+)
+_SECRET_FIELD = rf"(?i)(?:{_SECRET_WORD}|cookie)$"
+_ASSIGNMENT = (
+    rf"(?i)(?:{_SECRET_WORD}\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}|--(?:password|token|api-key) )"
+    r"(?!\\?[\"']?(?:\[digest |(?:bearer|basic) \[digest ))"
+    r"(?:\\?\"([^\"\n]+?)\\?\"|'([^'\n]+)'|(?:token )?([^\s\"'&,;=][^\s\"'&,;]*))"
+)
+
+# A pattern runs only on text that has one of its hints in lower case, which is many times quicker.
 # The group is the secret.
 _PATTERNS = (
     (("private key",), r"(?s)(-----BEGIN [A-Z ]{0,30}PRIVATE KEY(?: BLOCK)?-----.*?(?:-----END [A-Z ]+-----|\Z))"),
@@ -40,16 +50,12 @@ _PATTERNS = (
     (("ghp_", "gho_", "ghs_", "ghu_", "ghr_", "github_pat_"), r"\b((?:gh[posur]|github_pat)_\w{20,})"),
     (("xox", "glpat-", "hf_", "npm_", "pypi-"), r"\b((?:xox[a-z]|glpat|pypi)-[\w-]{16,}|(?:hf|npm)_[A-Za-z0-9]{30,})"),
     (("hooks.slack.com",), r"hooks\.slack\.com/services/([\w/]+)"),
+    (("passw", "passphrase", "secret", "token", "credential", "authorization", "key"), _ASSIGNMENT),
 )
-_HINTED = [(hints, re.compile(pattern)) for hints, pattern in _PATTERNS]
+_HINTED = [(hint, pattern) for hints, pattern in _PATTERNS for hint in hints]
 
-_WORD_HINTS = ("passw", "passphrase", "secret", "token", "credential", "authorization", "key")
-_ASSIGNED = re.compile(
-    rf"(?<!page)(?<!page_)(?<!next_)(?:(?:{_SECRET_WORDS})\\?[\"']?[ \t]{{0,8}}[:=][ \t]{{0,8}}"
-    r"|--(?:password|token|api-key) )"
-    r"(?:\\?\"([^\"\n]+?)\\?\"|'([^'\n]+)'|(?!\[digest |bearer |basic )([^\s\"'&,;=][^\s\"'&,;]*))",
-    re.IGNORECASE,
-)
+# On first use, so that an agent that reports nothing does not pay for them at import.
+_compiled = functools.cache(re.compile)
 
 
 class Privacy:
@@ -58,6 +64,7 @@ class Privacy:
             raise ConfigError(f'`privacy` is "redact" or "hash", not {mode!r}')
         self._hide = self._hash if mode == "hash" else self._redact
         self._key = os.fsencode(os.environ.get(KEY_VARIABLE, "")) or key
+        # The longest first, in case one holds another.
         self._known = sorted(filter(None, [secrets] if isinstance(secrets, str) else secrets), key=len, reverse=True)
 
     def outgoing(self, event: Event) -> Event:
@@ -95,20 +102,18 @@ class Privacy:
         return value
 
     def _redact_field(self, name: str, value: Any) -> Any:
-        if value and value is not True and _SECRET_NAME.search(name[-40:]):
+        if value and value is not True and _compiled(_SECRET_FIELD).search(name[-40:]):
             return self._digest(as_text(value))
         return self._redact(value)
 
     def _redact_text(self, text: str) -> str:
+        text = clip_text(text, _SEARCHED_CHARS)
         for secret in self._known:
             if secret in text:
                 text = text.replace(secret, self._digest(secret))
         lowered = text.lower()
-        for hints, pattern in _HINTED:
-            if any(hint in lowered for hint in hints):
-                text = pattern.sub(self._replace_group, text)
-        if any(hint in lowered for hint in _WORD_HINTS):
-            text = _ASSIGNED.sub(self._replace_group, text)
+        for pattern in {pattern: None for hint, pattern in _HINTED if hint in lowered}:
+            text = _compiled(pattern).sub(self._replace_group, text)
         return text
 
     def _replace_group(self, found: re.Match[str]) -> str:

@@ -138,6 +138,8 @@ class Referee:
             self.hold(pause.verdict)
 
     def obey(self, decision: Decision) -> None:
+        if decision.ts <= self.state.last_decision_at:
+            return
         self._detector.apply(self.state, decision)
         if decision.action != "resume":
             self.hold(Verdict(decision.action, notices.ordered(decision), "order"))

@@ -32,9 +32,7 @@ class Fleet:
 
     def take_orders(self, referee: Referee) -> None:
         def fetch() -> None:
-            decision = fetch_decision(self._client, referee.state.session_id)
-            if decision and decision.decision_id != self._saved.last_decision_id:
-                self._saved.last_decision_id = decision.decision_id
+            if decision := fetch_decision(self._client, referee.state.session_id):
                 referee.obey(decision)
 
         self._try(fetch)

@@ -16,6 +16,7 @@ from stallwatch.events import Event, SessionEnd, ToolCall, Turn, fit_event
 from stallwatch.events.model import Name
 from stallwatch.events.values import parse_json
 from stallwatch.guard import notices, steps
+from stallwatch.guard.links import ingest_token
 from stallwatch.guard.privacy import PrivacyMode
 from stallwatch.guard.referee import Actor, Referee
 from stallwatch.guard.verdict import Verdict
@@ -89,8 +90,7 @@ class _Hook:
             # Imported here, since the HTTP client would slow every hook of those who have no server.
             from stallwatch.adapters.claude_code.fleet import Fleet
 
-            token = next(iter(config.server.tokens("ingest")), None)
-            self._fleet = Fleet(options.url, token, options.privacy, saved, self._now)
+            self._fleet = Fleet(options.url, ingest_token(config), options.privacy, saved, self._now)
 
     def answer(self) -> Reply:
         event, state = self._given.hook_event_name, self._referee.state
@@ -130,7 +130,8 @@ class _Hook:
 
     def _before_call(self) -> Reply:
         response, call_id = self._response(next_call=True), self._given.tool_use_id
-        self._saved.standing.allowance.running = sum(len(open_.running) for open_ in self._saved.responses.values())
+        running = sum(len(each.running) for each in self._saved.responses.values())
+        self._saved.standing.allowance.admitted = self._referee.state.tool_calls + running
         verdict = self._referee.before_call(self._actor, self._given.event(), self._now)
         if not (verdict.halts or verdict.action == "block"):
             response.running.append(call_id)

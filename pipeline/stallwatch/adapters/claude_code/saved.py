@@ -45,7 +45,6 @@ class Saved(msgspec.Struct, kw_only=True, omit_defaults=True):
     unsent: list[bytes] = field(default_factory=list)
     dropped: int = 0
     server_retry_at: float = 0.0
-    last_decision_id: str = ""
 
 
 def default_folder() -> Path:
