@@ -238,7 +238,7 @@ def edit_and_revert(s, rng):
         s.step("test", {}, f"test {'last' if n % 2 else 'empty'}_range ... FAILED", status="error")
 
 
-@stuck(None, 10)
+@stuck(None, 13)
 def rereading_what_was_read(s, rng):
     s.step("view", {"file": "core.js"}, source_file("core", 200))
     for _ in range(14):

@@ -1,5 +1,6 @@
 """`stallwatch scan`."""
 
+import gc
 from contextlib import ExitStack
 
 import click
@@ -35,6 +36,9 @@ def command(
 
         explain_session(explain, files, config, report, format_name=format_name, as_json=as_json)
         return exit_if_unread(report, paths)
+    # Detection makes many small objects and no cycles, so the collector would only cost time.
+    gc.freeze()
+    gc.set_threshold(200_000)
     with ExitStack() as stack:
         with reading_progress("Scanning", total_size(files)) as on_progress:
             scan = scan_files(files, config, report, format_name=format_name, on_progress=on_progress)

@@ -59,6 +59,10 @@ class BaselineHistory:
     def sessions(self, task_type: str) -> int:
         return len(self._completed.get(task_type, ()))
 
+    def completed_between(self, task_type: str, since: float, until: float) -> int:
+        completed = self._completed.get(task_type, ())
+        return bisect_right(completed, until, key=itemgetter(0)) - bisect_right(completed, since, key=itemgetter(0))
+
     def at(self, task_type: str, ts: float) -> Baseline | None:
         completed = self._completed.get(task_type, ())
         end = bisect_right(completed, ts, key=itemgetter(0))

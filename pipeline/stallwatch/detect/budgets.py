@@ -1,5 +1,6 @@
 """Budgets: whether one is overspent, and how a resume adds to it."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from stallwatch.detect.state import SessionState
@@ -20,12 +21,16 @@ class Overspend(NamedTuple):
 
 
 def find_overspend(state: SessionState, budget: Budget, silent_seconds: float = 0.0) -> Overspend | None:
-    for name in Budget.__struct_fields__:
-        if (limit := getattr(budget, name)) is not None:
-            used = getattr(state, name) + (silent_seconds if name == "seconds" else 0)
-            if used > limit + _ROUNDING:
-                return Overspend(name, round(used, 6), limit)
+    for name, limit in _limits(budget):
+        used = getattr(state, name) + (silent_seconds if name == "seconds" else 0)
+        if used > limit + _ROUNDING:
+            return Overspend(name, round(used, 6), limit)
     return None
+
+
+@lru_cache(maxsize=256)
+def _limits(budget: Budget) -> list[tuple[str, float]]:
+    return list(budget.limits().items())
 
 
 def extend_budget(budget: Budget, extra: Budget) -> Budget:

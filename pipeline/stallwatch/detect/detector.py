@@ -12,7 +12,7 @@ from stallwatch.detect.loops import LoopMemory, LoopWatch, StepEvidence, Suspici
 from stallwatch.detect.loops.custom import CustomDetectors
 from stallwatch.detect.seen import mark_seen
 from stallwatch.detect.state import SessionState
-from stallwatch.events import Alert, Budget, Decision, Event, Replay, SessionEnd, ToolCall, Turn
+from stallwatch.events import Alert, Budget, Decision, Event, Replay, SessionEnd, SessionStart, ToolCall, Turn
 from stallwatch.events.limits import MAX_SEQ
 
 
@@ -64,16 +64,8 @@ class Detector:
         if isinstance(event, SessionEnd):
             alerts += self._judge_end(state, event, seq, ts)
             state.loops = None
-        elif isinstance(event, Turn | ToolCall) and not state.ended:
-            if state.loops is None:
-                state.loops = LoopMemory()
-            if loop := watch.observe(state.loops, event, seq, ts, state.waste):
-                state.stuck = True
-                alerts.append(session_alerts.stuck_in_loop(state, seq, ts, loop))
-            alerts += self._judge_limit_text(state, _text_of(event), seq, ts)
-            alerts += self._judge_budget(state, seq, ts)
-            if replay is None:
-                alerts += self.judge_length(state, seq, ts)
+        elif not isinstance(event, SessionStart) and not state.ended:
+            alerts += self._judge_step(watch, state, event, seq, ts)
         return alerts
 
     def tick(self, state: SessionState, now: float) -> list[Alert]:
@@ -137,6 +129,23 @@ class Detector:
                 return [session_alerts.turn_count_anomaly(state, seq, ts, length, value, baseline, line)]
         return []
 
+    def _judge_step(
+        self, watch: LoopWatch, state: SessionState, event: Turn | ToolCall, seq: int, ts: float
+    ) -> list[Alert]:
+        alerts = []
+        if state.loops is None:
+            state.loops = LoopMemory()
+        if loop := watch.observe(state.loops, event, seq, ts, state.waste):
+            state.stuck = True
+            alerts.append(session_alerts.stuck_in_loop(state, seq, ts, loop))
+        if text := _text_of(event):
+            alerts += self._judge_limit_text(state, text, seq, ts)
+        if state.budget or watch.rules.budget:
+            alerts += self._judge_budget(state, seq, ts)
+        if self.baselines and state.replay is None:
+            alerts += self.judge_length(state, seq, ts)
+        return alerts
+
     def _watch(self, state: SessionState) -> LoopWatch:
         return self._watches.get(state.task_type, self._default_watch)
 
@@ -157,7 +166,7 @@ class Detector:
         return _exhaust(state, seq, ts, summary, reason="budget", budget=over.name, used=over.used, limit=over.limit)
 
     def _judge_limit_text(self, state: SessionState, text: str, seq: int, ts: float) -> list[Alert]:
-        if not text or not (message := framework_limit(text)):
+        if not (message := framework_limit(text)):
             return []
         summary = f"Hit its framework's own limit: {message}"
         return _exhaust(state, seq, ts, summary, reason="framework_limit", message=message)

@@ -24,7 +24,9 @@ _OPENINGS = (
 _ANY = "(?:" + "|".join(_OPENINGS) + r")[^\n]{0,160}"
 
 # Anchored, because an agent that reads or discusses these messages has not hit a limit.
-_AT_START = re.compile(r"\s{0,8}(?:\[[\w .-]{1,30}\] ?)?(?:[\w.]{1,80}+(?: error)?: ?){0,2}" + f"({_ANY})", re.IGNORECASE)
+_AT_START = re.compile(
+    r"\s{0,8}(?:\[[\w .-]{1,30}\] ?)?(?:[\w.]{1,80}+(?: error)?: ?){0,2}" + f"({_ANY})", re.IGNORECASE
+)
 
 
 def framework_limit(text: str, *, anywhere: bool = False) -> str | None:

@@ -12,7 +12,7 @@ from stallwatch.events.limits import MAX_NAME_CHARS, MAX_RECORD_BYTES, MAX_TEXT_
 from stallwatch.events.model import UNKNOWN, Event, Outcome, Role, SessionEnd, Status, ToolCall, Turn
 from stallwatch.events.text import clip_text
 from stallwatch.events.times import epoch_seconds
-from stallwatch.events.values import TOO_DEEP, as_text, clip_value, is_too_deep, parse_if_json, parse_json
+from stallwatch.events.values import CONTAINERS, TOO_DEEP, as_text, clip_value, is_too_deep, parse_if_json, parse_json
 
 EVENT_TYPES = ("session_start", "turn", "tool_call", "session_end")
 
@@ -67,7 +67,7 @@ def fit_event(event: Event, *, may_be_oversized: bool = True) -> Event:
 
 
 def _fit_value(field: str, value: Any, may_be_oversized: bool) -> Any:
-    if isinstance(value, dict | list) and is_too_deep(value):
+    if isinstance(value, CONTAINERS) and is_too_deep(value):
         raise InputError(f"field `{field}`: {TOO_DEEP}")
     return clip_value(value) if may_be_oversized else value
 

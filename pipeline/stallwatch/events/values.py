@@ -10,6 +10,7 @@ from stallwatch.errors import InputError
 from stallwatch.events.limits import MAX_DEPTH, MAX_TEXT_CHARS
 from stallwatch.events.text import clip_text
 
+CONTAINERS = (dict, list)
 TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -63,7 +64,7 @@ def is_too_deep(value: dict[str, Any] | list[Any], levels_left: int = MAX_DEPTH)
     if not levels_left:
         return True
     for item in value.values() if isinstance(value, dict) else value:
-        if isinstance(item, dict | list) and is_too_deep(item, levels_left - 1):
+        if isinstance(item, CONTAINERS) and is_too_deep(item, levels_left - 1):
             return True
     return False
 

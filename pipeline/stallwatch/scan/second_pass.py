@@ -1,8 +1,9 @@
 """Adds the alerts that depend on other sessions: length against the baseline of the time, and silence."""
 
 from collections.abc import Iterator
-from copy import copy
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from stallwatch.config.detection import DetectionConfig
 from stallwatch.detect import BaselineHistory, Detector
@@ -37,7 +38,7 @@ class SecondPass:
         final = session.state
         if not self.has_baseline(final.task_type) or not self._could_be_anomalous(session):
             return []
-        then = copy(final)
+        then = replace(final)
         for seq, *figures in POINT.iter_unpack(session.timeline):
             then.last_event_at, then.assistant_turns, then.tool_calls, then.retries, then.tokens, then.cost_usd = (
                 figures
@@ -47,9 +48,10 @@ class SecondPass:
         return []
 
     def _could_be_anomalous(self, session: Judged) -> bool:
-        """Lengths only grow, so one look at the end is enough while the baseline stays the same."""
+        """Lengths only grow, so a look at the end is enough, under each baseline that the session lived through."""
         final = session.state
         at_start, at_end = (self.history.at(final.task_type, ts) for ts in (final.started_at, final.last_event_at))
-        probe = copy(final)
-        probe.raised = []
-        return at_start != at_end or bool(self._detector.judge_length(probe, final.last_seq, final.last_event_at))
+        if self.history.completed_between(final.task_type, final.started_at, final.last_event_at) > 1:
+            return True
+        times = (final.last_event_at,) if at_start is at_end else (final.started_at, final.last_event_at)
+        return any(self._detector.judge_length(replace(final, raised=[]), final.last_seq, ts) for ts in times)

@@ -23,7 +23,10 @@ def judge_attempt(call: Call) -> Finding:
     tone = call.reading.tone
     if tone in _DISAPPOINTING:
         is_new_kind = _learn_shape(call)
-        if novelty and is_new_kind:
+        # Several lines that only read like an error may be a page about one.
+        if novelty and (
+            is_new_kind or (call.event.status == "ok" and tone is not Tone.EMPTY and "\n" in call.reading.masked)
+        ):
             return Finding(f"{tone.value}, for the first time", keep=weights.AFTER_NEW_ERROR, novelty=novelty)
         return _nothing_new(call, is_same_text=not novelty)
     if wording.DOES_NOTHING.fullmatch(call.step.gist.partition("=")[2]) and _only_echoes(call):

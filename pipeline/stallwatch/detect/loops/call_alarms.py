@@ -27,6 +27,8 @@ def weigh_call(call: Call, finding: Finding) -> Alarm | None:
         track.waiting_since = None
         return None
     if finding.pattern is None:
+        if not call.step.is_aside:
+            track.calls.drain(weights.AFTER_EXCUSED_STEP)
         return None
     limit = (call.tool_rules.repeats or call.rules.repeats) - 1
     if finding.gauge:

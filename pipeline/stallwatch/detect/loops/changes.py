@@ -3,7 +3,7 @@
 import re
 from enum import Enum
 from functools import lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 
 from rapidfuzz import fuzz
 from rapidfuzz.distance import Postfix, Prefix
@@ -29,8 +29,12 @@ def compare(gist: str, earlier: str, similarity: float) -> tuple[Change, tuple[s
     """How `gist` differs from `earlier`, and the words that it brings in."""
     lines, earlier_lines = _lines_of_words(gist), _lines_of_words(earlier)
     # Arguments that stay the same would make any two calls look alike, so only the others are compared.
-    words = [word for line in lines if line not in earlier_lines for word in line[1]]
-    earlier_words = [word for line in earlier_lines if line not in lines for word in line[1]]
+    changed = [line[1] for line in lines if line not in earlier_lines]
+    earlier_changed = [line[1] for line in earlier_lines if line not in lines]
+    words, earlier_words = [*chain(*changed)], [*chain(*earlier_changed)]
+    if 1 < len(changed) == len(earlier_changed) == len(words) == len(earlier_words) and words != earlier_words:
+        # Several one-word arguments have other values, if only each other's: another route, another cell.
+        return Change.RETARGETED, tuple(sorted({*words}))
     added, dropped = {*words}.difference(earlier_words), {*earlier_words}.difference(words)
     if not added and not dropped:
         return Change.RESPELLED, ()

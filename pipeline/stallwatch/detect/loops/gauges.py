@@ -46,7 +46,9 @@ def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
 
 def _take_reading(call: Call, numbers: list[float], earlier: Step | None, is_open_ended: bool) -> Gauge:
     track, mark, gap = call.track, call.step.mark, call.reading.gap
-    shape = hash_text(call.step.tool + results.shape_of(call.reading.masked, call.step.gist), len(numbers))
+    shape = hash_text(
+        call.step.tool + results.shape_of(call.reading.masked, call.step.gist if gap is not None else ""), len(numbers)
+    )
     gauge = next((known for known in track.gauges if known.shape == shape), None)
     if gauge is None:
         gauge = Gauge(shape, mark, news=call.memory.news)
@@ -89,6 +91,8 @@ def _is_another_question(call: Call, earlier: Step | None, is_open_ended: bool) 
         return False
     change, words, closest = call.closest()
     if closest is None or change is not Change.RETARGETED:
+        return False
+    if not call.reading.gap and len(words) > 1:
         return False
     # Rows of a ledger count on too, so a gap is excused only by a list that the agent has read.
     is_numbered = all(word.isdigit() for word in words)

@@ -10,6 +10,7 @@ _PLACEHOLDER = re.compile(
 _CUT_OFF = re.compile(
     r"(?:[\[(<][^\n\[(<]{0,30}(?:truncated|more char|clipped)[^\n]{0,30}[\])>]|truncated\W?)\s*$", re.I
 )
+_LONGEST_PLACEHOLDER = 90
 _LAST_CHARACTERS = frozenset("])>_*.…dD")
 
 # With this much to compare, equal beginnings are good evidence although the rest was cut.
@@ -19,7 +20,10 @@ _ENOUGH_TO_COMPARE = 2000
 def is_unknown(text: str) -> bool:
     if text[-1:] not in _LAST_CHARACTERS or len(text) >= _ENOUGH_TO_COMPARE:
         return False
-    return bool((len(text) < 90 and _PLACEHOLDER.fullmatch(text)) or _CUT_OFF.search(text[-70:]))
+    if len(text) < _LONGEST_PLACEHOLDER and _PLACEHOLDER.fullmatch(text):
+        return True
+    ending = text[-70:].lower()
+    return ("trunc" in ending or "more char" in ending or "clip" in ending) and bool(_CUT_OFF.search(ending))
 
 
 def is_cut_short(argument: str) -> bool:

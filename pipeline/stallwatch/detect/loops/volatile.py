@@ -3,39 +3,59 @@
 import re
 from functools import lru_cache
 
+MASK = "§"
+
 _VALUE_FOLLOWS = r"""["']?[ :=#]{1,4}["']?"""
-_KINDS = {
+
+# Known by their form.
+_FORMS = {
     "times": (
         r"\d{4}-\d\d-\d\d[t ]\d\d:\d\d(?::\d\d)?(?:[.,]\d+)?(?:z|[+-]\d\d:?\d\d)?"
         r"|\d\d?:\d\d:\d\d(?:[.,]\d+)?|1[5-9]\d{8}(?:\d{3})?(?:\.\d+)?\b"
     ),
     "durations": (
-        r"(?:\d+[hm] ?)*\d+(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b|(?<![./])\d+[mh]\b(?!/)"
-        rf"|(?:elapsed|duration|latency|took|uptime|(?:wall|response)[ _]?time)\w*{_VALUE_FOLLOWS}[\d.:]+[a-z]*"
+        r"(?:\d+[hm] ?){0,2}\d++(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b|(?<![./])\d+[mh]\b(?!/)"
     ),
+    "ids": (
+        r"0x[0-9a-f]{4,}|tmp\w{6,}|[0-9a-f]{8}(?:-[0-9a-f]{4,12})+"
+        r"|(?=\d*+[a-z])(?:[0-9a-f]{6,}\b|(?=[a-z0-9]*\d[a-z])[a-z0-9]{8,})"
+    ),
+}
+# Known by the word before them.
+_LABELS = {
+    "durations": rf"(?:elapsed|duration|latency|took|uptime|(?:wall|run)[ _]?time)\w*{_VALUE_FOLLOWS}[\d.:]+[a-z]*",
     "ids": (
         rf"(?:request|req|trace|span|correlation|run|chunk|call|event)[ _-]?id{_VALUE_FOLLOWS}[\w-]+"
         rf"|(?:pid|id|nonce|seed){_VALUE_FOLLOWS}\d[\w-]*"
-        r"|0x[0-9a-f]{4,}|tmp\w{6,}|[0-9a-f]{8}(?:-[0-9a-f]{4,12})+"
-        r"|(?=[a-z]*\d)(?=\d*[a-z])(?:[0-9a-f]{6,}\b|(?=[a-z0-9]*\d[a-z])[a-z0-9]{8,})"
     ),
     "counters": rf"(?:attempt|retry|retries|try|poll|request|call|check)s?(?:_?count)?{_VALUE_FOLLOWS}\d+\b",
 }
-_VOLATILE = re.compile(
-    "(?<![a-z0-9])(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()) + ")"
+
+
+def _compile(kinds: dict[str, str], gate: str) -> re.Pattern[str]:
+    """The gate is a quick look that spares most words the alternatives."""
+    return re.compile(rf"(?<![a-z0-9])(?={gate})(?:{'|'.join(f'(?P<{kind}>{form})' for kind, form in kinds.items())})")
+
+
+_BY_FORM = _compile(_FORMS, r"[a-z]*+\d|tmp")
+_BY_LABEL = _compile(_LABELS, "[acdeilnprstuw]")
+
+# Two much quicker searches, which find nothing in most texts.
+_MAY_HAVE_FORM = re.compile(r"\d(?:[a-z:µ]|\d{4}|-\d| [mµuns])|tmp|[a-f]{3}\d|[a-f]{2}\d{3}")
+_MAY_HAVE_LABEL = re.compile(
+    r"id[\"' :=#]|tr(?:y|ies)|attempt|poll|request|call|check|nonce|seed|time|took|elaps|durat|laten"
 )
-
-# Every volatile part that has no label holds one of these; most short texts can skip the slow pattern.
-_WORTH_A_LOOK = re.compile(r"\d(?:[a-z:µ]|\d{6}| ?[mµuns])|tmp|id\b|[a-z]\d|(?:t|y|s|l|k|d|n|e)[\"' :=#]{1,5}\d")
-
-MASK = "§"
 
 
 def mask_volatile(text: str) -> str:
     """`text` must be lower case."""
-    return _VOLATILE.sub(MASK, text) if _WORTH_A_LOOK.search(text) else text
+    if _MAY_HAVE_LABEL.search(text):
+        text = _BY_LABEL.sub(MASK, text)
+    return _BY_FORM.sub(MASK, text) if _MAY_HAVE_FORM.search(text) else text
 
 
 @lru_cache(maxsize=256)
 def volatile_kinds(text: str) -> tuple[str, ...]:
-    return tuple(sorted({str(found.lastgroup) for found in _VOLATILE.finditer(text)}))
+    return tuple(
+        sorted({str(found.lastgroup) for pattern in (_BY_FORM, _BY_LABEL) for found in pattern.finditer(text)})
+    )
