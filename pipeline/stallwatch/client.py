@@ -105,9 +105,11 @@ def announce(folder: Path, url: str) -> Iterator[None]:
     """Leave the server's address in its data folder. The lock dies with the process, so no stale address is used."""
     import fcntl  # Not at the top: the guard uses this module on Windows too.
 
-    with (folder / ADDRESS_FILE).open("w") as file:
-        file.write(url)
-        file.flush()
+    try:
+        (folder / ADDRESS_FILE).write_text(url)
+    except OSError as error:
+        raise UnreachableError(f"cannot write to the data folder {folder}: {error.strerror}") from None
+    with (folder / ADDRESS_FILE).open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         try:
             yield

@@ -57,9 +57,11 @@ class EmbeddedPipeline:
         self._unrouted: list[Raised] = []
         self._unsaved: dict[str, SessionState] = {}
         self._refused_at = 0.0
+        # When the oldest upload came that detection has not seen, whether it waits here or was sent back.
+        self._behind_since: float | None = None
 
     def jobs(self) -> list[Coroutine[None, None, None]]:
-        return [self.take_uploads(), self.recover(), self._follow_decisions(), self._do_rounds()]
+        return [self.take_uploads(), self.recover(), self._follow_decisions(), self._do_rounds(), self._watch_lag()]
 
     async def accept(
         self, events: Sequence[Event], dead_letters: Sequence[DeadLetter] = (), replay: Replay | None = None
@@ -70,6 +72,7 @@ class EmbeddedPipeline:
             raise OverloadedError(f"{MAX_WAITING_EVENTS:,} events are waiting already; try again shortly")
         upload = _Upload(events, dead_letters, replay, now, asyncio.get_running_loop().create_future())
         self._waiting.append(upload)
+        self._behind_since = self._behind_since or now
         self._has_work.set()
         if failure := await asyncio.shield(upload.failure):
             self._refused_at = self._parts.clock()
@@ -85,6 +88,7 @@ class EmbeddedPipeline:
                 failure = None
                 try:
                     await self._take(uploads)
+                    self._behind_since = self._waiting[0].arrived_at if self._waiting else None
                 except StallwatchError as error:
                     failure = error
             for upload in uploads:
@@ -111,14 +115,13 @@ class EmbeddedPipeline:
     async def tick(self) -> None:
         now = self._parts.clock()
         async with self._turn:
-            waited = now - self._waiting[0].arrived_at if self._waiting else 0.0
+            read_up_to = self._waiting[0].arrived_at if self._waiting else now
             if now - self._refused_at >= _GRACE_AFTER_REFUSAL_SECONDS:
-                self._unrouted += [Raised(alert) for alert in self._tracker.tick(now - max(waited, 0.0))]
+                self._unrouted += [Raised(alert) for alert in self._tracker.tick(read_up_to)]
             await self._save()
 
     async def _take(self, uploads: list[_Upload]) -> None:
         parts = self._parts
-        parts.vitals.health.detection_lag_seconds = max(parts.clock() - uploads[0].arrived_at, 0.0) if uploads else 0.0
         await self._restore({event.session_id for upload in uploads for event in upload.events})
         received = self._numbered(uploads)
         letters = [letter for upload in uploads for letter in upload.dead_letters]
@@ -241,5 +244,9 @@ class EmbeddedPipeline:
             # A tick visits every session, so it comes less often when there are many.
             await asyncio.sleep(_ROUND_SECONDS * (1 + len(self._tracker.sessions) / 50_000))
             await insist(self.tick)
-            if not self._waiting:
-                self._parts.vitals.health.detection_lag_seconds = 0.0
+
+    async def _watch_lag(self) -> None:
+        while True:
+            now = self._parts.clock()
+            self._parts.vitals.health.detection_lag_seconds = max(now - (self._behind_since or now), 0.0)
+            await asyncio.sleep(_ROUND_SECONDS)

@@ -5,10 +5,10 @@ Files come in any order, so this is done from the store and in event time, once 
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -18,16 +18,18 @@ from stallwatch.detect import BaselineHistory, Detector, SessionState
 from stallwatch.detect.baselines import LENGTHS, alert_line
 from stallwatch.errors import NewerDataError
 from stallwatch.events import UNKNOWN, Alert, SessionSummary, Usage
-from stallwatch.report import Week, week_alerts
+from stallwatch.report import week_alerts
 from stallwatch.server.parts import Parts, Raised
 from stallwatch.server.sources import source_of
+from stallwatch.server.timeline import Timeline
 from stallwatch.store import Store
+
+T = TypeVar("T")
 
 MARK_FILE = "replay-reviewed.json"
 MARK_VERSION = 1
 
 _DAY = 86400
-_RULE_STEPS_PER_WINDOW = 2
 # Baselines are sampled at a session's two ends. In between, the median would have to dip by this share.
 _MARGIN = 1 / 3
 
@@ -68,11 +70,12 @@ class ReplayReview:
                 return
             for task_type in sorted({group["task_type"] for group in groups} - {UNKNOWN}):
                 await parts.route_and_store(await parts.read(self._anomalies, task_type))
+            timeline = await parts.read(Timeline, parts.store, parts.config, self._after)
             # One moment at a time, since a rule looks in the store for what it has raised before.
-            moments = await parts.read(self._moments)
-            for moment in moments:
-                await parts.route_and_store(await parts.read(self._rule_alerts, moment))
-            await parts.route_and_store(await parts.read(self._regressions, moments))
+            for moment in timeline.rule_moments(parts.clock()):
+                await self._raise_about_fleet(fleet.evaluate_rules, moment)
+            for week in timeline.finished_weeks(parts.clock()):
+                await self._raise_about_fleet(week_alerts, week)
             self._after = max(group["latest"] for group in groups)
             with contextlib.suppress(OSError):
                 self._file.write_bytes(msgspec.json.encode(_Mark(MARK_VERSION, self._after)))
@@ -97,36 +100,12 @@ class ReplayReview:
                     raised += [Raised.of(each, replay) for each in alerts if each.kind == "turn_count_anomaly"]
         return raised
 
-    def _moments(self) -> list[float]:
-        """The times, none in the future, at which a rule's window first holds some of the new sessions."""
-        step = self._step_seconds()
-        rows = self._parts.store.query(
-            f"SELECT DISTINCT intDiv(toUnixTimestamp64Milli(started_at), {step * 1000:d}) AS step {_NEW}",
-            {"after": self._after},
-        )
-        now = self._parts.clock()
-        return sorted({min((row["step"] + 1) * step, now) for row in rows})
-
-    def _rule_alerts(self, moment: float) -> list[Raised]:
-        return self._of_replayed(fleet.evaluate_rules(self._parts.store, self._parts.config, moment))
-
-    def _regressions(self, moments: list[float]) -> list[Raised]:
-        """Of each finished week with new sessions, and of the next, which is compared with it."""
-        store, config = self._parts.store, self._parts.config
-        zone, now = config.report.zone(), self._parts.clock()
-        step = self._step_seconds()
-        weeks = {Week.containing(moment - back, zone) for moment in moments for back in (0, step)}
-        weeks |= {week.shifted(1) for week in weeks}
-        finished = sorted((week for week in weeks if week.end <= now), key=lambda week: week.end)
-        return self._of_replayed([alert for week in finished for alert in week_alerts(store, config, week)])
-
-    def _step_seconds(self) -> int:
-        return max(int(self._parts.config.metrics.window_hours * 3600 / _RULE_STEPS_PER_WINDOW), 1)
-
-    def _of_replayed(self, alerts: list[Alert]) -> list[Raised]:
+    async def _raise_about_fleet(self, find: Callable[[Store, Config, T], list[Alert]], when: T) -> None:
         """An alert that rests mostly on live sessions is the schedule's to raise."""
-        sources = [source_of(alert, self._parts.store, self._parts.config) for alert in alerts]
-        return [Raised.of(alert, source) for alert, source in zip(alerts, sources, strict=True) if source]
+        parts = self._parts
+        for alert in await parts.read(find, parts.store, parts.config, when):
+            if source := await parts.read(source_of, alert, parts.store, parts.config):
+                await parts.route_and_store([Raised.of(alert, source)])
 
 
 def _history(store: Store, config: Config, task_type: str, since: float) -> BaselineHistory:

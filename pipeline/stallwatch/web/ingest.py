@@ -7,6 +7,7 @@ from aiohttp import web
 
 from stallwatch.errors import InputError
 from stallwatch.events import DeadLetter, Event, Replay, decode_event
+from stallwatch.events.text import clip_text
 from stallwatch.readers import read_body as read_events
 from stallwatch.web.access import allow
 from stallwatch.web.bodies import read_body
@@ -34,7 +35,10 @@ async def post_events(request: web.Request) -> web.Response:
     body = await read_body(request)
     is_small = len(body) <= _PARSE_IN_PLACE_BYTES
     events, rejected = read_events(body) if is_small else await asyncio.to_thread(read_events, body)
-    kept = [msgspec.structs.replace(letter, place=f"POST /v1/events {letter.place}") for letter in rejected]
+    kept = [
+        DeadLetter(place=f"POST /v1/events {letter.place}", reason=letter.reason, record=clip_text(letter.record))
+        for letter in rejected
+    ]
     await request.app[PIPELINE].accept(events, kept)
     reply = {"accepted": len(events), "rejected": [{"place": each.place, "reason": each.reason} for each in rejected]}
     if rejected and not events:
