@@ -15,7 +15,7 @@ _WORD_OF_A_CLAUSE = r"(?:[^\s,;:]+ )"
 _TOKEN = re.compile(
     r"\$?\d+(?:\.\d+)?(?!\w)"
     r"|[^\W_]+(?:(?:_+|\.(?=[a-z]))[^\W_]+)*(?:_\*)?(?:'{1,2}[a-zA-Z]{1,2}\b)?"
-    r"|[,;:%±]|(?P<dash>[\u2013\u2014]|\s--?\s)"
+    r"|[,;:%±]|\+/?-|(?P<dash>[\u2013\u2014]|\s--?\s)"
 )
 _CONTRACTIONS = {"t": "not", "re": "are", "ve": "have", "ll": "will", "d": "would", "m": "am"}
 _IRREGULAR = {"can't": "can not", "cannot": "can not", "won't": "will not", "it's": "it is", "dont": "do not"}

@@ -4,20 +4,20 @@ from stallwatch.lint.concepts import pattern
 from stallwatch.lint.sentences import Sentence
 
 _REACHED = (
-    r"(?:match(?:es|ed)?|agrees?|equals?|identical|same|balances?|balanced|reconciles?|reconciled|aligns?|aligned"
-    r"|(?:lines?|adds?|ties?) (?:up|out)|converges?|consistent|in sync|perfect(?:ly)?|flawless|exact(?:ly)?"
+    r"(?:match(?:es|ed)?|agree(?:s|ment)?|tally|equals?|identical|same|balances?|balanced|reconciles?|reconciled|aligns?|aligned"
+    r"|(?:lines?|adds?|ties?) (?:up|out)|converge\w*|consistent|in sync|perfect(?:ly)?|flawless|exact(?:ly)?"
     r"|correct(?:ly)?|(?<!the )right|pass(?:es|ing)?|green|succeeds?|success(?:ful)?|works?|compiles?|fixed|resolved"
     r"|solved|satisfied|optimal|clean|gone|disappears?|vanish(?:es)?|eliminated|100 %"
     r"|(?:is|are|reaches|hits) (?:NOT|0)(?= $| [,;])"
     r"|NOT ~2 (?:errors?|differences?|discrepanc\w+|mismatch\w*|failures?|issues?|warnings?|bugs?|remains?|left))"
 )
 _AGAIN = (
-    r"(?:keep|continue|repeat\w*|retry\w*|iterat\w+|loop\w*|try|trying|again|re \w+|rerun|redo|adjust\w*|tweak\w*"
-    r"|refin\w+|revis\w+|rewrit\w+|regenerat\w+|carry on|NOT (?:stop|rest|quit|give up|finish))"
+    r"(?:keep \w+ing|continue|repeat\w*|retry\w*|iterat\w+|loop\w*|try|trying|again|re \w+|rerun|redo"
+    r"|adjust\w*|tweak\w*|refin\w+|revis\w+|rewrit\w+|regenerat\w+|carry on|NOT (?:stop|rest|quit|give up|finish))"
 )
 _TRYING = (
-    r"(?:(?:keep|continue) (?:on |to )?(?:try|retry|adjust|refin|tweak|iterat|revis|search|improv|poll|check|CALL)\w*"
-    r"|retry|iterate|try again|over and over|again and again)"
+    r"(?:(?:keep|continue) (?:on |to )?(?!ask|going|talk|chat|work|wait)(?:\w+ing|CALL|USE)"
+    r"|retry|iterate|refine|polish|rework|tweak|try again|over and over|again and again)"
 )
 # A loop that waits for the user's word ends each round with the user.
 _UNTIL = r"UNTIL (?!(?:the )?(?:user|customer) (?!is satisfied|REQUEST)\w+ )"
@@ -52,7 +52,7 @@ _BOUND = pattern(
     r"(?:third|fourth|fifth|tenth) (?:\w+ )?(?:attempt|try|failure|round) ",
     rf"(?<!NOT )(?:max|maximum) (?:number of |of )?{_ATTEMPTS} ",
     r"(?<!NOT )(?:(?:attempt|retry|iteration) (?:limit|budget|cap)|tolerance|epsilon|margin of error|close enough) ",
-    rf"(?:±|plus or minus) |(?:to|within) {_NUMBER} decimal |UNTIL ~8 within ",
+    rf"(?:±|\+/?-|plus or minus) |(?:to|within) {_NUMBER} decimal |UNTIL ~8 within ",
     rf"(?:within|less than|under|below|at most|up to|more than) {_AMOUNT} ",
 )
 

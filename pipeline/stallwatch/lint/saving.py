@@ -11,8 +11,8 @@ _IMPERATIVE = r"(?:^|(?<=[,;:] )|(?:MUST|ALWAYS|should|and|then|please|\w+ly|rem
 _SAVES = pattern(
     r"(?:CALL|USE|with|via) ~3 SAVETOOL ",
     r"(?:CALL|USE) (?:the |your )?(?:SAVE|memory) (?:TOOL|FUNCTION) ",
-    rf"{_IMPERATIVE}SAVE ~3 {_STATE} ",
-    rf"{_IMPERATIVE}(?:SAVE|write|commit|add) ~6 (?:to|in|into) "
+    rf"{_IMPERATIVE}SAVE (?!~3 in memory )~3 {_STATE} ",
+    rf"{_IMPERATIVE}(?:SAVE|write|commit|add) ~6 (?:to|in(?! memory)|into) "
     r"(?:(?:your|the|long|term|persistent) )*(?:memory|state|profile) ",
     rf"{_IMPERATIVE}update (?:the|your|their) (?:\w+ )?(?:memory|profile|saved state|session state) ",
     rf"{_IMPERATIVE}SAVE ~6 (?:USE|with|via|by CALL) ~3 (?:TOOL|TOOLNAME) ",
@@ -41,7 +41,7 @@ _STOPS = pattern(
     r"(?:end|ends|conclude) (?:your|the) (?:REPLY|conversation|session|task) ",
     r"(?:you are|(?:REPLY|task|job|conversation) is) (?:done|finished|over|complete) ",
     r"(?:wait for|await|hand (?:control )?back|return control) ",
-    r"NOT ~6 (?:again|twice|more|further|another|additional|other|repeat) ",
+    r"NOT ~6 (?:again|twice|more|keep|continue|further|another|additional|other|repeat) ",
     r"(?:ONLY|exactly|just|at most) (?:\w+ ){0,2}(?:once|one) |once (?:per|ONLY) |(?:SAVE|SAVETOOL) once ",
     r"(?:after|once|IF) ~5 (?:SAVE|SAVETOOL) ~3 (?:, )?(?:\w+ )?(?:REPLY|confirm|tell the user) ",
 )

@@ -19,6 +19,9 @@ _DANGLING = re.compile(
     r"|without|until|provided|available|when|if|for|with))$",
     re.IGNORECASE,
 )
+# A capital starts a sentence, unless it only stresses a word that ties the line to the one before.
+_CAPITALISED = re.compile(r"[\W_]*(?!(?:ONLY|IF|WHEN|BEFORE|AFTER|UNLESS|UNTIL|WITHOUT|I)\b)[A-Z]")
+_OPENS_A_RULE = re.compile(r"[\W_]*(?:always|never|mandatory) \w+ ", re.IGNORECASE)
 _LONGEST_SENTENCE = 1000
 
 
@@ -90,10 +93,11 @@ def _wraps(previous: str, line_end: str, line: str) -> bool:
         return True
     if previous.rstrip("*_").endswith(":"):
         return len(line.split()) == 1
-    if line_end == ITEM_BREAK:
+    if line_end == ITEM_BREAK or _OPENS_A_RULE.match(line):
         return False
-    starts_like_a_sentence = re.match(r"[*_]*[A-Z][a-z]", line) and not line.istitle()
-    return not starts_like_a_sentence
+    last, first = previous.rpartition(" ")[2], line.partition(" ")[0]
+    capitals_go_on = (last.isupper() and first.isupper()) or (previous.istitle() and line.istitle())
+    return capitals_go_on or not _CAPITALISED.match(line)
 
 
 def _spans(text: str, block: _Block) -> Iterator[tuple[int, int]]:

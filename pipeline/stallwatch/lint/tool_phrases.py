@@ -28,7 +28,8 @@ _WAYS = (
     rf"(?:involve|come from|be based on) {DETERMINERS}(?:TOOL|TOOLUSE) ",
     r"(?:REPLY|starts?|begins?|open|ends?|precede|be (?:preceded|accompanied|backed)) ~3 (?:with|by|via|through) "
     rf"{DETERMINERS}(?:TOOLUSE|TOOL|CALL to ~2 {ANY_TOOL}) ",
-    r"CALL (?=$|: |is )",
+    r"CALL (?=$|: )",
+    r"CALL (?!back )(?:\w+ )?(?=is |PENALTY )",
 )
 USING_A_TOOL = f"(?:{'|'.join(_WAYS)}){_IS_THE_OBJECT}"
 A_CALL = rf"(?:{USING_A_TOOL}|{DETERMINERS}(?:\w+ )?(?:TOOLUSE|TOOL|{NAMED_TOOL}) {_IS_THE_OBJECT})"

@@ -11,7 +11,7 @@ _TURN = "responses?|reply|replies|answers?|messages?|turns?|outputs?|utterances?
 CONCEPTS = {
     # Words that leave no way out.
     "REGARDLESS": (
-        r"regardless|irrespective|no matter|whether or not|even (?:if|when(?! calling| using)|for|on|in|though|where|during|before)"
+        r"regardless|irrespective|no matter|whether or not|even (?:if|when|for|on|in|though|where|during|before)"
         r"|without (?:any )?(?:exceptions?|fail)|(?:with )?(?:no|zero) exceptions?|at all times|unconditionally"
         r"|(?:in|under) (?:all|every) (?:cases?|circumstances?|situations?)|100 % of the time|all the time"
         r"|(?:whenever|(?:every|each) (?:single )?time) (?:you (?:respond|reply|answer|speak)"
@@ -84,9 +84,7 @@ CONCEPTS = {
     "UNLESS": r"unless",
     "ONLY": r"only|solely|exclusively",
     # Keeping state.
-    "SAVE": (
-        r"sav(?:e|es|ed|ing)|persist(?:s|ed|ing)?|stor(?:e|ed|ing)|record(?:ed|ing)?|checkpoint(?:ing)?|memori[sz]e"
-    ),
+    "SAVE": (r"sav(?:e|ed|ing)|persist(?:ed|ing)?|stor(?:e|ed|ing)|record(?:ed|ing)?|checkpoint(?:ing)?|memori[sz]e"),
 }
 
 # Parts of an identifier, such as `load_profile` or `webSearch`, that show what kind of tool it names.
@@ -94,5 +92,5 @@ READING_VERBS = frozenset(
     {"check", "fetch", "find", "get", "list", "load", "lookup", "query", "read", "recall", "retrieve", "search"}
 )
 SAVING_VERBS = frozenset({"checkpoint", "memorize", "persist", "record", "remember", "save", "store"})
-WRITING_VERBS = frozenset({"add", "commit", "create", "log", "send", "set", "update", "upsert", "write"})
+WRITING_VERBS = frozenset({"add", "commit", "create", "send", "set", "update", "upsert", "write"})
 STATE_NOUNS = frozenset({"context", "memories", "memory", "preference", "preferences", "profile", "progress", "state"})
