@@ -5,7 +5,7 @@ import pytest
 from stallwatch import fleet
 from stallwatch.config import load_config
 from stallwatch.report import weekly_report, wording
-from stallwatch.store import Filter
+from stallwatch.store import Filter, Store
 from tests.support.script import MONDAY
 from tests.support.weeks import AFTERWARDS, WEEK, WEEK_SECONDS, add_rollout, add_sessions, around
 
@@ -35,6 +35,17 @@ def test_a_regression_comes_with_its_figures_and_reasons(store, store_config):
     metrics = fleet.metrics(store, Filter(since=MONDAY))
     for rate in fleet.RATES:
         assert getattr(row.current, rate.name) == getattr(report.current, rate.name) == getattr(metrics, rate.name) > 0
+
+
+def test_a_clickhouse_server_gives_the_same_report(store, store_config, clickhouse_url):
+    with Store.open(load_config(overrides={"store.clickhouse": clickhouse_url})) as server:
+        add_rollout(store, "it's \\ {odd}")
+        server.insert_sessions(
+            store.sessions(row["session_id"] for row in store.query("SELECT * FROM sessions")).values()
+        )
+        report = weekly_report(server, store_config, WEEK)
+    assert report == weekly_report(store, store_config, WEEK)
+    assert len(report.regressions[0].examples) == 3
 
 
 def test_small_new_and_vanished_task_types_are_listed_apart(store, store_config):

@@ -41,12 +41,12 @@ class Turns:
         return float(low + (high - low) * (rank % 1))
 
     def resampled_means(self, resamples: int, random: np.random.Generator) -> NDArray[np.float64]:
-        lengths, counts = self.lengths, self.counts.astype(np.float64)
+        lengths, counts = self.lengths, self.counts
         if len(lengths) > _MOST_BINS:
             # Neighbouring lengths are merged at their mean, which bounds the work and loses little of the spread.
             edges = np.geomspace(lengths[0] + 1, lengths[-1] + 2, _MOST_BINS + 1)
             bins = np.unique(np.digitize(lengths + 1, edges), return_inverse=True)[1]
-            totals, counts = np.bincount(bins, lengths * counts), np.bincount(bins, counts)
+            totals, counts = np.bincount(bins, lengths * counts), np.bincount(bins, counts).astype(np.int64)
             lengths = totals / counts
         draws = random.multinomial(self.sessions, counts / self.sessions, resamples)
         means: NDArray[np.float64] = (draws * lengths).sum(axis=1) / self.sessions

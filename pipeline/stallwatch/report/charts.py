@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 from stallwatch.report.model import Bin, Report
 
-_MOST_AXIS_LABELS = 6
-
 
 class ChangeScale(NamedTuple):
     """One axis for all task types, in ratios, so that halving is as far from no change as doubling."""
@@ -38,14 +36,14 @@ class Column(NamedTuple):
 def columns(bins: Sequence[Bin]) -> list[Column]:
     previous, current = sum(part.previous for part in bins), sum(part.current for part in bins)
     tallest = max(max(part.previous / previous, part.current / current) for part in bins)
-    labelled_every = math.ceil(len(bins) / _MOST_AXIS_LABELS)
+    labelled_every = 2 if len(bins) <= 12 else 5
     return [
         Column(
             x=round(100 * index / len(bins), 2),
             width=round(100 / len(bins), 2),
             previous=round(100 * part.previous / previous / tallest, 1),
             current=round(100 * part.current / current / tallest, 1),
-            label="" if (len(bins) - 1 - index) % labelled_every else _span(bins, index, short=True),
+            label="" if index % labelled_every else _span(bins, index, short=True),
             title=f"{_span(bins, index)} turns: {part.current:,} this week, {part.previous:,} the week before",
         )
         for index, part in enumerate(bins)
@@ -53,15 +51,18 @@ def columns(bins: Sequence[Bin]) -> list[Column]:
 
 
 def trend_runs(averages: Sequence[float | None]) -> list[list[tuple[float, float]]]:
-    """Points from a baseline of zero, in runs that break at a week without completed sessions."""
-    highest = max((average or 0 for average in averages), default=0) or 1
+    """Points in runs that break at a week without completed sessions. It takes a doubling to fill the height."""
+    known = [average for average in averages if average is not None] or [0]
+    middle, span = (max(known) + min(known)) / 2, max(max(known) - min(known), min(known), 1)
     runs: list[list[tuple[float, float]]] = [[]]
     for index, average in enumerate(averages):
         if average is None:
             runs.append([])
         else:
-            runs[-1].append((round(100 * index / (len(averages) - 1), 1), round(100 - 100 * average / highest, 1)))
-    return [run for run in runs if run]
+            runs[-1].append(
+                (round(100 * index / (len(averages) - 1), 1), round(50 - 100 * (average - middle) / span, 1))
+            )
+    return [run for run in runs if len(run) > 1]
 
 
 def _span(bins: Sequence[Bin], index: int, *, short: bool = False) -> str:

@@ -1,7 +1,7 @@
 """Says why: the causes, tools, example sessions and distribution behind each regression."""
 
-import math
 from collections.abc import Mapping, Sequence
+from itertools import count
 
 import msgspec
 import numpy as np
@@ -73,7 +73,8 @@ def _grown_tools(calls: Mapping[str, tuple[int, int]], row: Comparison) -> list[
 def _distribution(previous: Turns, current: Turns) -> list[Bin]:
     """The last bin takes the longest few, so that one outlier does not squeeze the rest into a corner."""
     longest = max(week.quantile(0.98) or 0 for week in (previous, current))
-    width = math.ceil((longest + 1) / _MOST_BINS)
+    round_widths = (step * 10**power for power in count() for step in (1, 2, 5))
+    width = next(width for width in round_widths if longest // width <= _MOST_BINS)
     bins = int(longest // width) + 1
     before, after = (
         np.bincount(np.minimum(week.lengths // width, bins - 1).astype(np.int64), week.counts, bins)

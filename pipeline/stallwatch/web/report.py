@@ -12,6 +12,7 @@ from stallwatch.report.spreadsheet import render_csv
 from stallwatch.web.access import allow
 from stallwatch.web.dashboard.links import session_url
 from stallwatch.web.dashboard.rendering import page, render_page
+from stallwatch.web.dashboard.scope import read_scope
 from stallwatch.web.replies import json_reply
 from stallwatch.web.services import CLOCK, CONFIG, with_store
 
@@ -45,6 +46,7 @@ async def show_report(request: web.Request) -> web.Response:
         request,
         "report.html",
         report=report,
+        is_simulated=(await read_scope(request)).is_simulated,
         period=wording.period(report),
         weeks=[str(week.shifted(step)) for step in ((-1, 0, 1) if report.finished else (-2, -1, 0))],
         sections=await asyncio.to_thread(render_sections, report, session_url),
