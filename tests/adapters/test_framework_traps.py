@@ -199,3 +199,13 @@ def test_a_structured_pydantic_answer_is_a_claim_like_any_other():
     with agent.override(model=TestModel()), Guard(done=Done(StateReached("fixed"), 2), verifier=dict) as guard:
         asyncio.run(agent.run(PROMPT))
     assert (guard.usage.turns, guard.outcome) == (3, "budget_exhausted")
+
+
+def test_asking_a_sub_agent_the_same_thing_again_and_again_is_a_loop():
+    def ask_colleague(row):
+        return frameworks.run_langchain(Brain(lambda heard: "The fee is wrong."), still_off)
+
+    brain = stubborn()
+    with pytest.raises(AgentPausedError), Guard():
+        frameworks.run_langchain(brain, ask_colleague, limit=10)
+    assert len(brain.heard) == 5

@@ -105,3 +105,13 @@ async def test_a_tools_own_timeout_is_not_the_deadline():
     with pytest.raises(TimeoutError):
         async with Guard(budget=Budget(seconds=3600)).deadline():
             await asyncio.wait_for(asyncio.Event().wait(), 0)
+
+
+def test_each_agent_that_runs_out_of_calls_gets_one_turn_to_answer():
+    guard = Guard()
+    for number in (1, 2):
+        helper = guard.sub_agent(f"helper {number}", Budget(tool_calls=1))
+        assert work(helper, number)[1].action == "stop"
+        assert helper.before_turn().action == "continue"
+        helper.turn(f"I got as far as {WORDS[number]}.")
+        assert helper.before_turn().action == "stop"

@@ -31,6 +31,8 @@ class Allowance(msgspec.Struct, kw_only=True, omit_defaults=True):
     spent: str | None = None
     # The number of calls that there will be once those under way have finished.
     admitted: int = 0
+    # Its agent has had a turn since it was told to stop.
+    had_last_word: bool = False
     asked_for_help: bool = False
     forecast_given: bool = False
     readings: int = 0

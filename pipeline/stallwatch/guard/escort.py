@@ -47,8 +47,9 @@ class Escort:
         return self._drain(await self.guard.aenforce(self.guard.before_turn()))
 
     def user_said(self, text: Any) -> None:
-        # An objection of ours that comes back as a user's message is not a new request.
-        if not (isinstance(text, str) and text.startswith(NOTICE_PREFIX)):
+        # A new request clears the evidence, and neither our own objection nor a sub-agent's brief is one.
+        is_ours = isinstance(text, str) and text.startswith(NOTICE_PREFIX)
+        if not is_ours and self.guard._actor.name is None:
             self._keep(self.guard.turn(text, role="user"))
 
     def model_said(self, text: str, input_tokens: int | None, output_tokens: int | None, cost_usd: Any = None) -> None:

@@ -41,8 +41,6 @@ class Standing(msgspec.Struct, kw_only=True, omit_defaults=True):
     # A resume's note, until a verdict has carried it to the model.
     note: str = ""
     failed_attempts: int = 0
-    # The model has had a turn since it was told to stop.
-    had_last_word: bool = False
     # The latest step was a final answer that the guard accepted.
     answered: bool = False
 
@@ -148,13 +146,13 @@ class Referee:
         if standing.hold and standing.hold.reason != "done":
             standing.hold = None
         standing.pauses.clear()
-        standing.allowance.spent, standing.had_last_word, standing.failed_attempts = None, False, 0
+        standing.allowance.spent, standing.allowance.had_last_word, standing.failed_attempts = None, False, 0
         if decision.note:
             standing.note = notices.joined(standing.note, notices.ordered(decision))
 
     def accept_answer(self) -> None:
         # An answer given because the guard said to stop is only a partial result.
-        self.standing.answered = not self.standing.had_last_word
+        self.standing.answered = not self.standing.allowance.had_last_word
 
     def outcome(self) -> Outcome | None:
         """The outcome that the guard's own verdicts have settled, if they have."""
@@ -192,17 +190,19 @@ class Referee:
 
     def _may_have_last_word(self, actor: Actor, halt: Verdict) -> bool:
         """One more turn is allowed for the final answer, when the stop is only about making more calls."""
-        if self.standing.had_last_word or self.state.ended or halt.reason not in ("done", *_LIMIT_REASONS):
+        allowances = self._allowances(actor)
+        if allowances[-1].had_last_word or self.state.ended or halt.reason not in ("done", *_LIMIT_REASONS):
             return False
         if halt.reason == "budget" and self.standing.hold:
             return False  # It is paused as well.
-        return all(allowance.spent in (None, *CALL_KINDS) for allowance in self._allowances(actor))
+        return all(allowance.spent in (None, *CALL_KINDS) for allowance in allowances)
 
     def _begin_turn(self, actor: Actor, turn: Turn, now: float) -> None:
         standing, hold = self.standing, self.standing.hold
         if turn.role == "assistant":
-            if standing.allowance.spent or (hold and hold.action == "stop") or any(s.spent for s in actor.shares):
-                standing.had_last_word = True
+            allowances = self._allowances(actor)
+            is_stopped = hold is not None and hold.action == "stop"
+            allowances[-1].had_last_word = is_stopped or any(allowance.spent for allowance in allowances)
         elif actor.name is None and hold and hold.action == "pause" and hold.reason == "loop":
             # The person that the pause was waiting for has spoken.
             standing.hold = None
