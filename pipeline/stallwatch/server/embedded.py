@@ -7,6 +7,7 @@ that it counts, and after a crash only the later events need their alerts raised
 import asyncio
 import heapq
 import logging
+import time
 from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -29,6 +30,8 @@ MAX_WAITING_EVENTS = 50_000
 MAX_SESSIONS_IN_MEMORY = 200_000
 
 _ROUND_SECONDS = 1.0
+# Each insert makes a part that ClickHouse must merge, so a busy server spaces them out.
+_GATHER_SECONDS = 0.05
 _EVENTS_BETWEEN_PAUSES = 200
 _SESSIONS_PER_RECOVERY_STEP = 200
 # A shorter session that has ended leaves memory at once, since a late event can rebuild it quickly.
@@ -82,6 +85,7 @@ class EmbeddedPipeline:
         """All that has gathered goes into one insert, so the cost of a write is shared under load."""
         while True:
             await self._has_work.wait()
+            began = time.monotonic()
             async with self._turn:
                 self._has_work.clear()
                 uploads, self._waiting = self._waiting, []
@@ -93,6 +97,8 @@ class EmbeddedPipeline:
                     failure = error
             for upload in uploads:
                 upload.failure.set_result(failure)
+            if len(uploads) > 1:  # A lone sender waits for each reply, so nothing would gather.
+                await asyncio.sleep(began + _GATHER_SECONDS - time.monotonic())
 
     async def flush(self) -> None:
         async with self._turn:

@@ -11,7 +11,7 @@ from stallwatch.server.service import Service
 from stallwatch.web import api, control, dashboard, ingest, otlp, prometheus, report
 from stallwatch.web.access import role_needed
 from stallwatch.web.app import base_app
-from stallwatch.web.services import HEALTH, INGEST, PIPELINE, ROUTER, STORE
+from stallwatch.web.services import HEALTH, PIPELINE, ROUTER, STORE
 
 # A store in trouble may make a reply stale, but must not keep an operator waiting.
 _FLUSH_SECONDS = 2
@@ -21,7 +21,7 @@ def build_app(service: Service) -> web.Application:
     parts = service.parts
     app = base_app(parts.config, parts.clock)
     app[STORE], app[ROUTER], app[HEALTH] = parts.store, parts.router, parts.vitals.snapshot
-    app[INGEST] = app[PIPELINE] = service.pipeline
+    app[PIPELINE] = service.pipeline
 
     async def count_refusals(request: web.Request, response: web.StreamResponse) -> None:
         parts.vitals.health.requests_refused += "Retry-After" in response.headers

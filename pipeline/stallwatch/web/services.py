@@ -73,7 +73,6 @@ class Health(msgspec.Struct, kw_only=True):
 CONFIG = web.AppKey("config", Config)
 STORE: web.AppKey["Store"] = web.AppKey("store")
 ROUTER: web.AppKey["Router"] = web.AppKey("router")
-INGEST: web.AppKey[Ingest] = web.AppKey("ingest")
 PIPELINE: web.AppKey[Pipeline] = web.AppKey("pipeline")
 HEALTH: web.AppKey[Callable[[], Health]] = web.AppKey("health")
 CLOCK: web.AppKey[Callable[[], float]] = web.AppKey("clock")
