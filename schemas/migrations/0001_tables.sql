@@ -23,7 +23,8 @@ ENGINE = ReplacingMergeTree(precedence)
 PARTITION BY toMonday(arrived_at)
 ORDER BY (session_id, seq)
 TTL arrived_at + INTERVAL 30 DAY
-SETTINGS index_granularity_bytes = 1048576, ttl_only_drop_parts = 1, old_parts_lifetime = 30,
+SETTINGS index_granularity_bytes = 1048576, ttl_only_drop_parts = 1,
+    old_parts_lifetime = 30, max_cleanup_delay_period = 60,
     fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
 -- `started_at` is not in the key because a late event can move it. `maturity` rises as the session goes on.
@@ -61,7 +62,8 @@ CREATE TABLE IF NOT EXISTS session_rows
 ENGINE = ReplacingMergeTree(precedence)
 ORDER BY session_id
 TTL arrived_at + INTERVAL 400 DAY
-SETTINGS old_parts_lifetime = 30, fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS old_parts_lifetime = 30, max_cleanup_delay_period = 60,
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
 CREATE TABLE IF NOT EXISTS alert_rows
 (
@@ -84,7 +86,8 @@ CREATE TABLE IF NOT EXISTS alert_rows
 ENGINE = ReplacingMergeTree(precedence)
 ORDER BY alert_id
 TTL arrived_at + INTERVAL 400 DAY
-SETTINGS old_parts_lifetime = 30, fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS old_parts_lifetime = 30, max_cleanup_delay_period = 60,
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
 CREATE TABLE IF NOT EXISTS escalation_rows
 (
@@ -100,7 +103,8 @@ CREATE TABLE IF NOT EXISTS escalation_rows
 ENGINE = ReplacingMergeTree(precedence)
 ORDER BY (alert_id, how, recipient)
 TTL arrived_at + INTERVAL 400 DAY
-SETTINGS old_parts_lifetime = 30, fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS old_parts_lifetime = 30, max_cleanup_delay_period = 60,
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
 CREATE TABLE IF NOT EXISTS dead_letter_rows
 (
@@ -115,7 +119,8 @@ CREATE TABLE IF NOT EXISTS dead_letter_rows
 ENGINE = ReplacingMergeTree(precedence)
 ORDER BY letter_id
 TTL arrived_at + INTERVAL 30 DAY
-SETTINGS old_parts_lifetime = 30, fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS old_parts_lifetime = 30, max_cleanup_delay_period = 60,
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
 
 CREATE TABLE IF NOT EXISTS metric_rows
 (
@@ -131,4 +136,5 @@ CREATE TABLE IF NOT EXISTS metric_rows
 ENGINE = ReplacingMergeTree(precedence)
 ORDER BY (name, task_type, ts)
 TTL arrived_at + INTERVAL 400 DAY
-SETTINGS old_parts_lifetime = 30, fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;
+SETTINGS old_parts_lifetime = 30, max_cleanup_delay_period = 60,
+    fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1;

@@ -1,5 +1,7 @@
 """The data folder, crashes, backups, and a server that is away or misnamed."""
 
+import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -52,6 +54,30 @@ def test_what_was_inserted_survives_kill_9_and_a_copy_of_the_folder_is_a_backup(
         rows = store.query("SELECT session_id, count() AS events FROM events GROUP BY session_id")
     assert {row["session_id"] for row in rows} >= {number.strip() for number in confirmed}
     assert {row["events"] for row in rows} == {3}
+
+
+def test_a_copy_that_followed_links_says_how_to_mend_it(store, store_config, tmp_path):
+    store.insert_events(Script().events)
+    store.close()
+    copy = shutil.copytree(store_config.store.data, tmp_path / "copy")
+    with pytest.raises(InputError, match="copied without its symbolic links") as refusal:
+        Store.open(in_folder(copy))
+    for duplicate in re.search(r"remove (.*) and (.*), which", str(refusal.value)).groups():
+        shutil.rmtree(duplicate)
+    with Store.open(in_folder(copy)) as mended:
+        assert mended.session_events("s1") == Script().events
+
+
+def test_an_insert_that_the_disk_refuses_is_an_error_and_can_be_repeated(store):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with pytest.raises(UnreachableError, match="cannot use the store in"):
+            store.insert_events(Script().events)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    store.insert_events(Script().events)
+    assert store.session_events("s1") == Script().events
 
 
 def test_a_folder_that_cannot_be_a_store_is_named_and_left_alone(tmp_path):

@@ -51,6 +51,7 @@ def _load(run: Run, difference: float) -> str:
     books = {"entries": rows, "closing_balance": round(balance, 2)}
     run.step("Loading our books.", "load_ledger", {"account": account}, books, takes=2)
     bank = {"lines": rows + run.rng.randint(0, 3), "balance": round(balance + difference, 2)}
+    run.stumble("load_statement", {"account": account}, chance=0.1)
     run.step("And the bank's side.", "load_statement", {"account": account}, bank, takes=3)
     run.step("Matching the two.", "compare", {"account": account}, f"They differ by {difference:.2f}.", takes=4)
     return account

@@ -55,6 +55,12 @@ class Run:
         self._context_tokens += len(as_text(result)) // _CHARS_PER_TOKEN + self.rng.randint(150, 700)
         self._add(ToolCall, tool=tool, args=args, result=result, status=status, duration_ms=round(duration * 1000))
 
+    def stumble(self, tool: str, args: Any, chance: float) -> None:
+        """Now and then, fail the same call a few times before it works, as healthy agents do."""
+        if self.rng.random() < chance:
+            for text in ("", "It is busy, so I will retry.", "Once more.")[: self.rng.choice((1, 2, 2, 3))]:
+                self.step(text, tool, args, "429 Too Many Requests", status="error")
+
     def finish(self, answer: str) -> None:
         self.say(answer)
         self.end("completed", answer)

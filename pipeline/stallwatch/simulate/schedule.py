@@ -66,7 +66,7 @@ def _today(seed: int, now: float) -> Iterator[SimulatedSession]:
     def begin(task: Task) -> Run:
         return _begin(task, rng, now, rolled_out=True)
 
-    recent = [(_play(begin(coding.CODING), coding.wide_refactor), 5 * _HOUR)]
+    recent: list[tuple[SimulatedSession, float]] = [(_play(begin(coding.CODING), coding.wide_refactor), 5 * _HOUR)]
     recent += [(_play(begin(ledgers.LEDGERS), ledgers.hang), 2 * _HOUR)]
     recent += [(_play(begin(research.RESEARCH), research.overreach), 3 * _HOUR)]
     recent += [(_loop(begin(support.SUPPORT), support.repeated_question, is_over=True), 7 * _HOUR)]

@@ -45,6 +45,7 @@ def refund(run: Run) -> None:
     case = _open_case(run)
     if run.rng.random() < 0.6:
         shipment = {"carrier": "Parcelway", "last_scan": f"{run.rng.choice(_CITIES)} depot", "signed": False}
+        run.stumble("get_shipment", {"order": case.order}, chance=0.1)
         run.step("Checking what the carrier recorded.", "get_shipment", {"order": case.order}, shipment)
     is_wordy = run.labels["prompt_version"] == WORDY_PROMPT
     if is_wordy:

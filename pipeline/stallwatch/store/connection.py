@@ -133,7 +133,8 @@ class Connection:
                 ) from None
             if refusal := _ENGINE_MESSAGE.match(str(error)):
                 raise StoreError(f"{self.name} refused: {self._safe(refusal[1])}") from None
-            raise UnreachableError(f"cannot reach {self.name}: {self._safe(_root_cause(error))}") from None
+            verb = "use" if self._options["interface"] == "chdb" else "reach"
+            raise UnreachableError(f"cannot {verb} {self.name}: {self._safe(_root_cause(error))}") from None
 
     def _safe(self, message: str) -> str:
         if password := self._options.get("password"):

@@ -57,6 +57,16 @@ def require_store(folder: Path) -> None:
         )
 
 
+def check_links(folder: Path, database: str) -> None:
+    """The engine keeps a link there, and does not start if a copy has turned the link into a folder."""
+    link = folder / ENGINE_FOLDER / "metadata" / database
+    if link.is_dir() and not link.is_symlink():
+        raise InputError(
+            f"{folder} was copied without its symbolic links; copy it again with `cp -a`, or remove {link} and "
+            f"{folder / ENGINE_FOLDER / 'data'}, which hold only duplicates"
+        )
+
+
 def check_version(folder: Path, supported: int) -> int:
     """The folder's version, or 0 if it is new. Starting the engine writes, so this comes first."""
     mark = folder / _VERSION_FILE

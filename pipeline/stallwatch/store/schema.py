@@ -41,7 +41,9 @@ def migrate(connection: Connection, *, create: bool) -> None:
                     f"{connection.name} has no stallwatch tables in the database `{connection.database}`; "
                     "`stallwatch serve` or `stallwatch replay` creates them"
                 )
-            client.command(f"CREATE DATABASE IF NOT EXISTS `{connection.database}`", use_database=False)
+            # Asked first, because IF NOT EXISTS needs the right to create databases even when there is nothing to do.
+            if not _exists(client, f"DATABASE `{connection.database}`"):
+                client.command(f"CREATE DATABASE IF NOT EXISTS `{connection.database}`", use_database=False)
             client.command(_LEDGER)
         for version, file in files.items():
             if version > found:
@@ -67,9 +69,13 @@ def apply_retention(connection: Connection, config: StoreConfig) -> None:
 
 
 def _stored_version(client: "Client", database: str) -> int:
-    if not int(str(client.command(f"EXISTS TABLE `{database}`.schema_migrations", use_database=False))):
+    if not _exists(client, f"TABLE `{database}`.schema_migrations"):
         return 0
     return int(client.query("SELECT max(version) FROM schema_migrations").result_rows[0][0])
+
+
+def _exists(client: "Client", what: str) -> bool:
+    return str(client.command(f"EXISTS {what}", use_database=False)) == "1"
 
 
 def _statements(file: Path) -> list[str]:

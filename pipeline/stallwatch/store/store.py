@@ -179,6 +179,7 @@ def _claim_folder(path: Path, resources: ExitStack, *, create: bool) -> Connecti
         folder.require_store(path)
     latest = max(schema.migration_files())
     found = folder.check_version(path, latest)
+    folder.check_links(path, connection.database)
     resources.callback(folder.FolderLock(path).release)
     if found < latest:
         # Before migrating, so that an older release never opens a half-migrated folder.
