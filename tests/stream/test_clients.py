@@ -11,7 +11,7 @@ import pytest
 from kafka.admin import ConfigResource
 
 from stallwatch.config.kafka import KafkaConfig
-from stallwatch.errors import NewerDataError
+from stallwatch.errors import ConfigError, NewerDataError
 from stallwatch.events import DeadLetter, Decision
 from stallwatch.stream import consumers
 from stallwatch.stream.control import ControlListener
@@ -76,6 +76,13 @@ def test_topics_are_made_as_stated_by_any_number_of_processes_at_once(kafka):
     events, changelog = ({key: entry["value"] for key, entry in found[name].items()} for name in names)
     assert (events["retention.ms"], events["message.timestamp.type"]) == ("172800000", "LogAppendTime")
     assert changelog["cleanup.policy"] == "compact"
+
+
+def test_a_changelog_with_more_partitions_than_the_events_is_refused(kafka_fleet):
+    with kafka_fleet.broker.admin() as admin:
+        admin.create_topics({kafka_fleet.topics.changelog: {"num_partitions": 5}}, wait_for_metadata=True)
+    with pytest.raises(ConfigError, match=r"events has 4 partitions but .*changelog has 5"):
+        ensure_topics(kafka_fleet.config)
 
 
 def test_an_agent_that_starts_first_makes_the_topic_and_keeps_each_session_in_order(kafka_fleet):

@@ -178,6 +178,14 @@ def test_a_new_owner_leaves_one_copy_of_each_session():
     assert [record.key for record in compacted(changelog)] == [b"c/s1"]
 
 
+def test_a_large_state_is_stored_small_and_comes_back_whole():
+    labels = {f"label-{number}": "a long description " * 25 for number in range(60)}
+    owner = Owner("a").read(log_of(Script(labels=labels).events))
+    owner.save()
+    assert len(owner.changelog[0].value) < 16_000
+    assert Owner("b", owner.changelog).sessions()["s1"]["labels"] == labels
+
+
 def test_damaged_state_costs_only_its_own_session():
     changelog = [Stored(state_key(b"x", "broken"), state_value(0, b"\x01\xc1")), Stored(None, b"?", offset=1)]
     Owner("a", changelog).read(log_of(Script().events)).save()

@@ -79,7 +79,7 @@ class KafkaEmitter:
         self._queue: deque[Outgoing] = deque()
         self._queued_bytes = 0
         self._unacknowledged_bytes = 0
-        self._is_started = False
+        self._is_started: bool = False
         self._pid = os.getpid()
 
     def _notice_fork(self) -> None:

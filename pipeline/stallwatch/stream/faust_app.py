@@ -29,7 +29,7 @@ from stallwatch.stream.worker import Worker
 T = TypeVar("T")
 
 # About a tenth of a second of work, which is how long a checkpoint or a rebalance may have to wait its turn.
-_MAX_FETCH_RECORDS = 2000
+_MAX_FETCH_RECORDS = 1000
 # Also the broker's: a fetch that waits on idle partitions holds up the busy ones, and Faust's own waits 1.5 s.
 _FETCH_WAIT_SECONDS = 0.1
 _ANSWER_SECONDS = 10.0

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from stallwatch.config.kafka import KafkaConfig
+from stallwatch.detect import encode_state
 from stallwatch.errors import InputError
 from stallwatch.stream.changelog import ChangelogReplay, split_key, state_key, state_value
 from stallwatch.stream.records import Outgoing, home_partition
@@ -38,5 +39,6 @@ def _misplaced(config: KafkaConfig, partitions: int) -> Iterator[tuple[int, int,
                 replays[record.partition].add(record)
     for partition, replay in replays.items():
         for session_id, state, writers in replay.take():
-            keys = [state_key(writer, session_id) for writer in writers]
-            yield partition, home_partition(session_id.encode(), partitions), keys, state
+            if state:
+                keys = [state_key(writer, session_id) for writer in writers]
+                yield partition, home_partition(session_id.encode(), partitions), keys, encode_state(state)

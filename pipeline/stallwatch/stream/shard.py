@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from stallwatch.detect import Detector, SessionState, SessionTracker, decode_state, encode_state
+from stallwatch.detect import Detector, SessionState, SessionTracker, encode_state
 from stallwatch.errors import InputError
 from stallwatch.events import Alert, DeadLetter, Decision, Event, Replay, encode_event
 from stallwatch.stream.changelog import ChangelogReplay, state_key, state_value
@@ -95,14 +95,11 @@ class Shard:
                 log.warning("skipped %s: %s", place_of(record), error)
 
     def open(self, position: int) -> None:
-        for session_id, stored, writers in self._replay.take():
+        for session_id, state, writers in self._replay.take():
             self._writers[session_id] = writers
-            try:
-                self.tracker.sessions[session_id] = decode_state(stored)
-            except InputError as error:
-                log.warning("the session %r starts afresh: %s", session_id, error)
-                self.tracker.sessions[session_id] = SessionState(session_id=session_id)
-                self.tracker.forget(session_id)
+            self.tracker.sessions[session_id] = state or SessionState(session_id=session_id)
+            if state is None:
+                self.tracker.forget(session_id)  # So that the next checkpoint deletes the damaged record.
         self.position, self.is_open = position, True
 
     def take(self, records: Iterable[Record], now: float, outputs: Outputs) -> None:

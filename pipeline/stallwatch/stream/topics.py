@@ -10,7 +10,7 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import InvalidPartitionsError, TopicAlreadyExistsError, for_code
 
 from stallwatch.config.kafka import KafkaConfig
-from stallwatch.errors import InputError, NewerDataError
+from stallwatch.errors import ConfigError, InputError, NewerDataError
 from stallwatch.stream.connection import blocking_options, naming_the_broker, unreachable
 from stallwatch.stream.records import FORMAT_VERSION, Record
 
@@ -56,8 +56,7 @@ def ensure_topics(config: KafkaConfig) -> int:
         wanted = _settings(config, partitions)
         _create(admin, {name: wanted[name] for name in wanted.keys() - existing - {topics.events}})
         admin.wait_for_topics(list(wanted), timeout_ms=_PATIENCE_SECONDS * 1000)
-        if _partition_count(admin, topics.changelog) < partitions:
-            _grow(admin, topics.changelog, partitions)
+        _match_changelog(admin, topics, partitions)
     if layout is None:
         write_layout(config, partitions)
     return partitions
@@ -142,9 +141,16 @@ def _create(admin: KafkaAdminClient, wanted: dict[str, dict[str, Any]]) -> None:
             raise for_code(result["error_code"])(f"creating the topic {result['name']}: {result['error_message']}")
 
 
-def _grow(admin: KafkaAdminClient, name: str, partitions: int) -> None:
-    with suppress(InvalidPartitionsError):  # Another process was quicker.
-        admin.create_partitions({name: partitions})
+def _match_changelog(admin: KafkaAdminClient, topics: Topics, partitions: int) -> None:
+    found = _partition_count(admin, topics.changelog)
+    if found < partitions:
+        with suppress(InvalidPartitionsError):  # Another process was quicker.
+            admin.create_partitions({topics.changelog: partitions})
+    elif found > _partition_count(admin, topics.events):
+        raise ConfigError(
+            f"the topic {topics.events} has {partitions} partitions but {topics.changelog} has {found}; "
+            f"give {topics.events} as many, or start afresh with another `kafka.topic_prefix`"
+        )
 
 
 def _partition_count(admin: KafkaAdminClient, name: str) -> int:

@@ -162,13 +162,12 @@ class Worker:
     async def _save(self, shard: Shard, snapshot: _Snapshot) -> None:
         for start in range(0, len(snapshot.changed), _SESSIONS_PER_WRITE):
             states = snapshot.changed[start : start + _SESSIONS_PER_WRITE]
+            # Taking turns with the fetches: without the lock, each round trip would wait behind a whole one.
             async with self._state_lock:
                 if self._failed:
                     return
-                summaries = shard.summaries(states)
-                writes = list(shard.state_writes(states, snapshot.complete_before))
-            await self._sender.deliver(summaries)
-            await self._write_changelog(shard, writes)
+                await self._sender.deliver(shard.summaries(states))
+                await self._write_changelog(shard, list(shard.state_writes(states, snapshot.complete_before)))
         await self._write_changelog(shard, list(shard.state_deletions(snapshot.freed)))
 
     async def _write_changelog(self, shard: Shard, records: list[Outgoing]) -> None:
