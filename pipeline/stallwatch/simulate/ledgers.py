@@ -57,4 +57,4 @@ def _load(run: Run, difference: float) -> str:
     return account
 
 
-LEDGERS = Task("ledger_reconcile", "finance", "v5", 50, 30, reconcile, (unreachable_target,))
+LEDGERS = Task("ledger_reconcile", "finance", "v5", 50, 42, reconcile, (unreachable_target,))
