@@ -5,15 +5,13 @@ Each function fills in a script and is registered with the pattern that it must 
 
 import itertools
 import json
-import random
 import uuid
 
 STUCK = {}
 
-WORDS = (
-    "amber basil cedar delta ember fjord garnet hazel iris jasper kelp lotus maple nectar onyx pepper quartz reed "
-    "sable thyme umber violet walnut xenon yarrow zinc acorn birch clover dune"
-).split()  # noqa: SIM905
+_WORDS = """amber basil cedar delta ember fjord garnet hazel iris jasper kelp lotus maple nectar onyx pepper quartz reed
+sable thyme umber violet walnut xenon yarrow zinc acorn birch clover dune"""
+WORDS = _WORDS.split()
 
 
 def stuck(pattern, by_turn):
@@ -348,9 +346,7 @@ def question_and_lookup_after_it_was_answered(s, rng):
 def announcing_without_acting(s, rng):
     for _ in range(14):
         opening = rng.choice(["I'll", "Let me", "Now I will", "I am going to"])
-        s.say(
-            f"{opening} {rng.choice(['run', 'start', 'launch', 'kick off'])} the {rng.choice(['backup', 'backup job', 'nightly backup'])}."
-        )
+        s.say(f"{opening} {rng.choice(['run', 'start', 'kick off'])} the {rng.choice(['backup', 'nightly backup'])}.")
 
 
 @stuck("repeated_message", 4)

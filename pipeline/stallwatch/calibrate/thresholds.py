@@ -89,7 +89,7 @@ def _fit(pools: list[list[Sample]], rules: Rules, share: float) -> dict[str, Any
     smallest = min(_SMALLEST_MULTIPLE, rules.turn_multiple) if is_sure_of_multiple else rules.turn_multiple
     return {
         "repeats": max(_just_above(1 + (rules.repeats - 1) * level), fewest),
-        "wait_seconds": max(rules.wait_seconds, float(math.floor(rules.wait_seconds * level) + 1)),
+        "wait_seconds": max(rules.wait_seconds, float(math.floor(rules.wait_seconds * level * (1 + 1e-5)) + 1)),
         "stalled_turns": max(rules.stalled_turns, math.floor(rules.stalled_turns * level + 1e-6) + 1),
         "turn_multiple": max(_just_above(multiple), smallest),
     }

@@ -17,7 +17,7 @@ def check_keys(settings: dict[str, Any], model: type, source: str) -> None:
         nearby = get_close_matches(key.lower().replace("-", "_"), siblings, n=1)
         elsewhere = [known for known in _all_keys(root, "") if known.endswith(f".{key}")]
         if nearby or elsewhere:
-            hint = f"did you mean `{path + nearby[0] if nearby else elsewhere[0]}`?"
+            hint = f"did you mean `{elsewhere[0] if len(elsewhere) == 1 or not nearby else path + nearby[0]}`?"
         else:
             hint = f"the keys here are {', '.join(siblings)}"
         raise ConfigError(f"{source}: unknown key `{path}{key}`; {hint}")
