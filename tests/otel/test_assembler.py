@@ -133,6 +133,11 @@ def test_a_loop_across_traces_of_one_step_each():
     assert Live().send_each(spans).alerts == ["stuck_in_loop"]
 
 
+def test_a_plain_root_ends_a_run_of_several_steps():
+    run = Run().loop(2).root({"gen_ai.operation.name": None}, error="GraphRecursionError()")
+    assert Live().send_each(run.spans).state().outcome == "budget_exhausted"
+
+
 def test_a_lone_model_call_is_a_finished_session_and_other_traces_are_none():
     assert outline(Live().send(Run(None).chat(parent_id="").spans)) == "start assistant end:completed"
     assert Live().send(Run().span({"http.request.method": "GET"}, parent_id="").spans) == []

@@ -84,14 +84,16 @@ def test_claude_endings_and_taking_up_again(tmp_path, line, outcome):
 
 
 @pytest.mark.parametrize("place", ["s1/subagents/agent-x.jsonl", "s1/subagents/flow/agent-x.jsonl", "agent-x.jsonl"])
-def test_claude_sub_agents_join_their_session_in_time_order(tmp_path, place):
+@pytest.mark.parametrize("name", ["s1.jsonl", "renamed.txt"])
+def test_claude_sub_agents_join_their_session_in_time_order(tmp_path, place, name):
     main = [
         claude_line(-2, "user", "Delegate"),
         claude_line(-1, "assistant", [tool_use("t", "Agent")], {"id": "outer"}),
         claude_line(500, "user", [tool_result("t", "All done")]),
     ]
     steps = [(f"step {n}", "ok") for n in range(60)]
-    save(tmp_path / "s1.jsonl", main)
+    save(tmp_path / name, main)
+    save(tmp_path / "agent-x.meta.json", [{"agentType": "Explore"}])
     save(tmp_path / place, [{**line, "isSidechain": True, "agentId": "x"} for line in claude_code(steps)])
     events, _ = read(tmp_path)
     assert len(group_files(find_files([tmp_path]))) == 1

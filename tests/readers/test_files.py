@@ -73,6 +73,7 @@ def test_a_broken_indented_object_is_one_dead_letter(tmp_path, joined):
         (b'{"type": "turn", "text": "hi"}', "needs `session_id`"),
         (b"\x89PNG\0\0\0\rIHDR", "not text"),
         (json.dumps(atif(STEPS)[0], indent=2).encode()[:300], "cut off"),
+        (b'{"messages": [],}', "line 1: not JSON: Expecting property name"),
         (b"\x28\xb5\x2f\xfd...", "zstd"),
         (b"\x1f\x8bnot really gzip", "damaged"),
         (jsonl([{**atif(STEPS)[0], **swe_agent(STEPS)[0]}]), "ambiguous: it fits the formats swe-agent, atif"),

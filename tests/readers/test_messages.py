@@ -1,4 +1,4 @@
-from tests.support.transcripts import STEPS, calls, chat_call, events_of, openai_chat, outline, responses
+from tests.support.transcripts import STEPS, calls, chat_call, events_of, openai_chat, outline, read, responses, save
 
 USER = {"role": "user", "content": "Go"}
 
@@ -69,3 +69,9 @@ def test_a_server_tool_has_its_result_in_the_same_message(tmp_path):
     ]
     [call] = calls(events_of(tmp_path, [USER, {"role": "assistant", "content": blocks}]))
     assert (call.tool, call.result) == ("web_search", [{"url": "u"}])
+
+
+def test_an_unknown_role_is_reported(tmp_path):
+    events, report = read(save(tmp_path / "f", [{"messages": [USER, {"role": "bot", "content": "Hi"}]}]))
+    assert outline(events) == "start user end:None"
+    assert [letter.reason for letter in report.dead_letters] == ["a message has the unknown role 'bot'"]

@@ -45,7 +45,8 @@ def exit_if_unread(report: ReadReport, paths: Iterable[str | Path]) -> None:
     if not (report.files_by_format or report.skipped or report.failed):
         raise InputError(f"no files in {', '.join(named)}")
     if not report.files_by_format:
-        raise InputError("nothing was read")
+        path, reason = (report.failed + report.skipped)[0]
+        raise InputError(f"nothing was read; {path}: {reason}")
     if unread := [path for path, _ in report.failed] + [path for path, _ in report.skipped if path in named]:
         others = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
         raise InputError(f"the result is incomplete: could not read {unread[0]}{others}")

@@ -1,6 +1,7 @@
 """Takes values out of JSON whose shape no one promised. What does not fit is absent."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import xxhash
@@ -33,7 +34,10 @@ def dig(value: Any, *keys: str) -> Any:
 
 def first(fields: Mapping[str, Any], *keys: str) -> Any:
     """The value of the first of these keys that has one."""
-    return next((value for key in keys if (value := fields.get(key)) is not None), None)
+    for key in keys:
+        if (value := fields.get(key)) is not None:
+            return value
+    return None
 
 
 def as_word(value: Any) -> str:
@@ -52,6 +56,8 @@ def as_flag(value: Any) -> bool:
 
 
 def as_amount(value: Any) -> float | None:
+    if value is None:
+        return None
     try:
         amount = float(value)
     except (TypeError, ValueError, OverflowError):
@@ -65,6 +71,9 @@ def as_count(value: Any) -> int | None:
 
 def as_time(value: Any) -> float | None:
     try:
+        if isinstance(value, str) and value.endswith("Z") and value[10:11] == "T":
+            # Nearly every line of a transcript has such a time, and this is several times faster.
+            value = datetime.fromisoformat(value) if value[4] == "-" else value
         return epoch_seconds(value) if value else None
     except (TypeError, ValueError, OverflowError):
         return None

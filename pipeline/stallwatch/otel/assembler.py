@@ -26,6 +26,7 @@ from stallwatch.otel.strays import Strays
 from stallwatch.otel.tool_spans import read_call, tool_name
 
 SPANS_REMEMBERED = 50_000
+TRACES_REMEMBERED = 50_000
 
 _MAX_CALLS_INFERRED = 64
 
@@ -43,13 +44,13 @@ class _Decision:
 
 
 class Assembler:
-    def __init__(self, config: OtelConfig, capacity: int = SPANS_REMEMBERED) -> None:
+    def __init__(self, config: OtelConfig, capacity: int = SPANS_REMEMBERED, traces: int = TRACES_REMEMBERED) -> None:
         self._repeats = Repeats(capacity)
-        self._owners = Owners(config, capacity)
+        self._owners = Owners(config, traces)
         self._strays = Strays(self._owners)
         self._seqs = Seqs(capacity)
         self._decisions: Recent[tuple[str, str], _Decision] = Recent(capacity)
-        self._endings = Endings(self._owners, self._seqs, capacity)
+        self._endings = Endings(self._owners, self._seqs, traces)
 
     def assemble(self, spans: Iterable[Span], reject: Callable[[str], None], *, complete: bool = False) -> list[Event]:
         """`complete` says that no more spans of these traces will come, as in a file."""
@@ -97,6 +98,8 @@ class Assembler:
         if session_id == span.trace_id:
             self._strays.note(span, is_first=not trace.last_seq)
         trace.last_seq, trace.agent_ending = max(trace.last_seq, decision.seq), None
+        trace.responses += model is not None
+        trace.has_tools |= model is None or bool(model.requests)
         if len(trace.services) < 2:
             trace.services.add(as_name(span.resource.get("service.name")))
         if session.start is None or (session.ended_seq is not None and decision.seq > session.ended_seq):

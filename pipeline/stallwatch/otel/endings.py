@@ -12,7 +12,7 @@ from stallwatch.interop.loose import as_name, first
 from stallwatch.interop.recent import Recent
 from stallwatch.otel.content import known
 from stallwatch.otel.family import Family
-from stallwatch.otel.kinds import failure_of
+from stallwatch.otel.kinds import failure_of, kind_of
 from stallwatch.otel.ordering import Seqs, seq_after, seq_at
 from stallwatch.otel.sessions import Owners, Trace
 from stallwatch.otel.spans import NANOS, Span
@@ -66,7 +66,8 @@ class Endings:
     def _end(self, session_id: str, span: Span, seq: int, trace: Trace) -> Iterator[Event]:
         session = self._owners.session(session_id)
         # Some programs give each step of a conversation its own trace, and the loop is across them.
-        is_over = trace.agent_ending or session.awaits_user or session_id == span.trace_id
+        is_one_step = trace.responses <= 1 and (trace.has_tools or kind_of(span) == "model")
+        is_over = not is_one_step or trace.agent_ending or session.awaits_user or session_id == span.trace_id
         has_gone_on = session.last_seq > seq
         has_ended = session.ended_seq is not None and trace.last_seq > 0
         if not is_over or has_gone_on or has_ended:

@@ -25,6 +25,8 @@ class Trace:
     first_session_id: str
     latest: Owner
     last_seq: int = 0
+    responses: int = 0
+    has_tools: bool = False
     services: set[str | None] = field(default_factory=set)
     # The agent span that closed last, if no step has come since: its failure, if any, and its result.
     agent_ending: tuple[str | None, str | None] | None = None

@@ -12,12 +12,13 @@ from stallwatch.readers.reader import Reader, Source
 
 # Traces are gathered so that each is assembled whole. Past this many spans, the oldest are given out.
 SPANS_GATHERED = 5000
+_TRACES_REMEMBERED = 2000
 
 
 class SpanReader(Reader):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._assembler = Assembler(source.config.otel, capacity=2 * SPANS_GATHERED)
+        self._assembler = Assembler(source.config.otel, capacity=SPANS_GATHERED, traces=_TRACES_REMEMBERED)
         self._traces: OrderedDict[str, list[Span]] = OrderedDict()
         self._gathered = 0
 

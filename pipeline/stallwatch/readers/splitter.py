@@ -15,6 +15,7 @@ CUT_OFF = "the last record is cut off, as when a file is still being written"
 
 # Commas, byte-order marks left by `cat`, RFC 7464's separator and the padding after a crash all carry no meaning.
 _FILLER = re.compile(rb"[\s,\x00\x1a\x1e]*+(?:\xef\xbb\xbf[\s,]*+)*+")
+_STRUCTURE = re.compile(r'[\]\[{},"]')
 _LINE_ENDS = (b"}", b"}\r")
 _EXCERPT_BYTES = 4096
 
@@ -112,8 +113,8 @@ class Splitter(Generic[T]):
             except json.JSONDecodeError as error:
                 if error.pos < len(text) - _LONGEST_TOKEN and not error.msg.startswith("Unterminated"):
                     raise InputError(self._describe(error)) from None
-                is_unfinished = error.msg.startswith("Unterminated") or not text[error.pos :].strip()[1:]
-                reason = CUT_OFF if is_unfinished or "\n" not in text[error.pos :] else self._describe(error)
+                is_unfinished = error.msg.startswith("Unterminated") or not _STRUCTURE.search(text, error.pos)
+                reason = CUT_OFF if is_unfinished else self._describe(error)
             del text
             if not self._grow():
                 raise InputError(reason)

@@ -28,6 +28,9 @@ class AtifReader(DocumentReader):
 
     def tell(self, document: Json) -> Transcript:
         steps = _own_steps(document)
+        for step in steps:
+            if as_word(step.get("source")) not in ("system", "user", "agent"):
+                self.source.reject(f"step {as_name(step.get('step_id'))}: `source` is not system, user or agent")
         agent = as_object(document.get("agent"))
         name = as_name(first(document, "session_id", "trajectory_id"))
         transcript = self.begin(name, [step.get("message") for step in steps[:1]], as_name(agent.get("name")))

@@ -6,7 +6,7 @@ from typing import Any
 
 from stallwatch.errors import InputError
 from stallwatch.events import Event
-from stallwatch.events.text import NOTICE_PREFIX
+from stallwatch.events.text import NOTICE_PREFIX, excerpt
 from stallwatch.interop.loose import Json, as_name, as_object, as_objects, as_time, as_word, fingerprint, first
 from stallwatch.interop.messages import ROLES, Message, read_message, read_response
 from stallwatch.interop.usage import read_usage
@@ -85,6 +85,8 @@ class MessagesReader(StreamReader[_Conversation]):
         response = as_object(record.get("response"))
         response = as_object(response.get("body")) or response or (record if _is_response(record) else {})
         for raw in [*history[run.history_length + run.reply_length :], response]:
+            if raw.get("role") and as_word(raw["role"]) not in ROLES:
+                self.source.reject(f"a message has the unknown role {excerpt(str(raw['role']), 40)!r}")
             _tell(run, raw)
         run.history_length, run.history_print = len(history), _essence(history)
         run.reply_length = len(read_response(response))
