@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import sys
 
 import click
 
@@ -16,6 +17,9 @@ from stallwatch.web.access import Access
 
 log = logging.getLogger("stallwatch")
 
+# The router's thread gives up the GIL at each SQL statement, and by default waits 5 ms for a busy loop to return it.
+_SWITCH_SECONDS = 0.0005
+
 
 @click.command("serve")
 @with_config("host", "port", "data", "clickhouse", "kafka")
@@ -27,6 +31,7 @@ def command(config: Config) -> None:
     Access(config.server)  # Refuses unsafe settings before the port is open.
     require_destinations(config)
     log_to_stderr()
+    sys.setswitchinterval(_SWITCH_SECONDS)
     listener, config = bind(config)
     with listener:
         run_until_stopped(_serve(config, listener))

@@ -19,6 +19,9 @@ from stallwatch.web.services import Health
 
 T = TypeVar("T")
 
+# Bookkeeping shares the router's one writer with pages, so it waits this long for more to do at once.
+GATHER_SECONDS = 0.5
+
 
 class Raised(NamedTuple):
     alert: Alert

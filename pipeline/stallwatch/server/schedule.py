@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 
 from stallwatch import fleet, report
 from stallwatch.events import Alert, Baseline
-from stallwatch.server.parts import Parts, Raised
+from stallwatch.server.parts import GATHER_SECONDS, Parts, Raised
 from stallwatch.server.review import ReplayReview
 from stallwatch.server.sources import source_of
 from stallwatch.server.vitals import insist
@@ -110,6 +110,7 @@ class Schedule:
         while True:
             await insist(feed.wait)
             await insist(feed.drain, self._parts.store_escalations)
+            await asyncio.sleep(GATHER_SECONDS)
 
 
 async def _every(seconds: float, job: Callable[[], Awaitable[None]], first_after: float = 0.0) -> None:

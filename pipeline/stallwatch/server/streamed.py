@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from stallwatch.errors import UnreachableError
 from stallwatch.events import Baseline, DeadLetter, Decision, Event, Replay
-from stallwatch.server.parts import Parts, Raised
+from stallwatch.server.parts import GATHER_SECONDS, Parts, Raised
 from stallwatch.server.vitals import insist
 from stallwatch.store import Received
 from stallwatch.stream import consumers
@@ -72,6 +72,7 @@ class StreamedPipeline:
     async def _store_alerts(self, alerts: Sequence[consumers.RaisedAlert]) -> None:
         """The router knows a repeat, and answers it with the action that it took."""
         await self._parts.route_and_store([Raised.of(alert, replay) for alert, replay in alerts])
+        await asyncio.sleep(GATHER_SECONDS)
 
     async def _store_events(self, events: Sequence[consumers.ArrivedEvent]) -> None:
         parts = self._parts
