@@ -13,12 +13,11 @@ import argparse
 import asyncio
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.environments import peer_python
 from benchmarks.kafka_support import (
     KeyedLine,
     Rate,
@@ -29,7 +28,7 @@ from benchmarks.kafka_support import (
     peer_rate,
     stock_faust_rate,
 )
-from benchmarks.support import ROOT, print_figures
+from benchmarks.support import print_figures
 from stallwatch.stream.consumers import RaisedAlert, alert_reader
 from stallwatch.stream.records import Outgoing, event_record
 from stallwatch.stream.sender import Sender
@@ -58,15 +57,6 @@ def worker_rate(fleet: Fleet, count: int, folder: Path) -> Rate:
     assert fleet.lag() == 0, "the committed offsets did not reach the end"
     cpu_seconds = _children_cpu_seconds() - earlier_cpu - before["process_cpu_seconds_total"]
     return Rate(count - int(before["stallwatch_worker_records_total"]), seconds, cpu_seconds)
-
-
-def quix_python() -> Path:
-    environment = ROOT / ".cache" / "quixstreams"
-    if not (environment / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([environment / "bin/pip", "install", "--quiet", QUIX], check=True)
-        (environment / "installed").touch()
-    return environment / "bin/python"
 
 
 async def alert_delays(fleet: Fleet, lines: list[KeyedLine]) -> list[float]:
@@ -104,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true")
     events, peer_seconds, live_seconds = (60_000, 4, 12) if parser.parse_args().quick else (250_000, 10, 30)
-    quix, lines = quix_python(), interleaved_lines(SESSIONS, events)
+    quix, lines = peer_python("quixstreams", QUIX), interleaved_lines(SESSIONS, events)
     with local_broker() as broker, tempfile.TemporaryDirectory() as folder:
         fleet = default_fleet(broker)
         fill(fleet, lines)

@@ -20,6 +20,22 @@ EVENTS = interleaved(mixed_sessions(3, steps=3))
 VERDICT = core_verdict(EVENTS)
 HOUR, YEAR = 3600, 365 * 86400
 
+ODD_TEXT = st.text(st.characters(exclude_categories=()), max_size=20) | st.sampled_from(["\ud83d", "9" * 400, "1e999"])
+ODD_JSON = st.recursive(
+    st.none() | st.integers(-(2**80), 2**80) | st.floats() | ODD_TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(ODD_TEXT, inner, max_size=3),
+    max_leaves=4,
+)
+ODD_EVENTS = st.fixed_dictionaries(
+    {"session_id": st.just("s1"), "type": st.sampled_from(["session_start", "turn", "tool_call", "session_end"])},
+    optional={
+        "seq": st.sampled_from([0, 1, 2**63 - 1]),
+        "input_tokens": st.sampled_from([0, 10**12]),
+        **dict.fromkeys(["agent", "tool", "text", "summary"], ODD_TEXT),
+        **dict.fromkeys(["args", "result", "state"], ODD_JSON),
+    },
+)
+
 
 def verdict(*owners):
     return [{key: alert for owner in owners for key, alert in owner.alerts().items()}, owners[-1].sessions()]
@@ -92,6 +108,24 @@ def test_any_bytes_become_a_dead_letter(value):
     owner = Owner("a").read([Stored(b"k", value, offset=5)])
     assert [letter["place"] for letter in owner.dead_letters()] == ["stallwatch.events[0]@5"]
     assert event_to_store(Stored(b"k", value)) is None
+
+
+@given(st.lists(ODD_EVENTS, min_size=1, max_size=12))
+def test_whatever_is_accepted_can_be_saved_and_recovered(events):
+    """A session that could not be saved would stop its partition at every checkpoint."""
+    log = [Stored(b"s1", json.dumps(event).encode(), offset) for offset, event in enumerate(events * 4)]
+    owner = Owner("a").read(log).read([], now=NOW + 1)
+    owner.save()
+    assert not [letter for letter in owner.dead_letters() if letter["reason"].startswith("detection failed")]
+    assert Owner("b", owner.changelog).sessions() == owner.sessions()
+
+
+def test_an_order_in_the_wrong_partition_is_sent_on_unless_it_is_oversized():
+    order = json_record("stallwatch.events", "session-1", {}, FORGET)
+    log = [Stored(order.key, value, headers=order.headers) for value in (order.value, bytes(1 << 20))]
+    owner = Owner("a", partitions=8).read(log)
+    assert owner.outputs.rekeyed == [order._replace(partition=4)]
+    assert [letter["reason"] for letter in owner.dead_letters()] == ["too large for an order"]
 
 
 def test_a_fault_in_detection_costs_one_event(monkeypatch):

@@ -11,6 +11,7 @@ from stallwatch.stream.changelog import ChangelogReplay, state_key, state_value
 from stallwatch.stream.records import (
     DECISION,
     FORGET,
+    FORMAT,
     REKEYED,
     Outgoing,
     Record,
@@ -31,6 +32,8 @@ from stallwatch.stream.topics import Topics
 log = logging.getLogger(__name__)
 
 _LOG_APPEND_TIME = 1
+# Small enough that sending it on cannot fail.
+_MAX_ORDER_BYTES = 500_000
 
 # A swap by a producer's retry is mended well within this, and a page that waits for it still leaves within a second.
 _SWAP_SECONDS = 0.3
@@ -180,8 +183,11 @@ class Shard:
 
     def _take_order(self, record: Record, outputs: Outputs) -> None:
         key = record.key or b""
+        if len(key) + len(record.value or b"") > _MAX_ORDER_BYTES:
+            raise InputError("too large for an order")
         if not self._is_home(key):  # It was sent before partitions were added.
-            outputs.rekeyed.append(Outgoing(record.topic, key, record.value, tuple(record.headers)))
+            headers = tuple(header for header in (FORMAT, DECISION, FORGET) if header in record.headers)
+            outputs.rekeyed.append(Outgoing(record.topic, key, record.value, headers, self._home(key)))
         elif DECISION in record.headers:
             decision = read_json(record, Decision)
             self._release(decision.session_id, outputs)
