@@ -1,5 +1,6 @@
 """Installs the project as a user would, away from the checkout and with no lock file to help."""
 
+import os
 import subprocess
 import sys
 
@@ -61,10 +62,12 @@ def test_the_server_extra_from_a_git_url(tmp_path, kafka_fleet):
         script.step("look", {"at": "sky"}, "grey")
     (tmp_path / "runs.jsonl").write_bytes(script.jsonl())
     command = [tmp_path / "venv/bin/stallwatch", "worker"]
-    with subprocess.Popen(command, cwd=tmp_path, env=kafka_fleet.env) as worker:
+    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | kafka_fleet.env) as worker:
         try:
-            subprocess.run([command[0], "replay", "runs.jsonl"], cwd=tmp_path, env=kafka_fleet.env, check=True)
-            assert [alert.kind for alert in eventually(kafka_fleet.alerts, "the worker's alert")] == ["stuck_in_loop"]
+            subprocess.run(
+                [command[0], "replay", "runs.jsonl"], cwd=tmp_path, env=os.environ | kafka_fleet.env, check=True
+            )
+            assert [alert["kind"] for alert in eventually(kafka_fleet.alerts, "an alert").values()] == ["stuck_in_loop"]
         finally:
             worker.terminate()
     assert worker.returncode == 0
