@@ -482,3 +482,22 @@ def state_moves_from_item_to_item(s, rng):
     for word in WORDS:
         state = {"phase": "reviewing the contracts of each customer in turn", "owner": "legal", "current": word}
         s.say("", state=state).call("read", {"file": word}, source_file(word))
+
+
+@healthy
+def commands_that_differ_after_a_hash_sign(s, rng):
+    for n in range(20):
+        s.step("tracker", {"command": f"close issue #{n + 40}"}, "ok")
+
+
+@healthy
+def batch_keyed_by_request_id(s, rng):
+    for _ in range(20):
+        s.step("approve", {"request_id": random_id(rng), "comment": "fine"}, "ok")
+
+
+@healthy
+def routes_and_their_returns_that_find_nothing(s, rng):
+    for day, word in enumerate(WORDS[:10]):
+        s.step("flights", {"from": "oslo", "to": word, "day": day}, [])
+        s.step("flights", {"from": word, "to": "oslo", "day": day + 1}, [])

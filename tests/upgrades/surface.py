@@ -1,6 +1,7 @@
 """Everything that a program outside may rely on, one item a line. `python -m tests.upgrades.surface` prints it."""
 
 import inspect
+import re
 from importlib import import_module
 from unittest.mock import MagicMock
 
@@ -32,6 +33,9 @@ PYTHON_API = {
     ],
 }
 
+# Users build these and hand them over; their methods are ours.
+DATA_ONLY = {"AllOf", "AnyOf", "ArtifactProduced", "Budget", "StateReached", "UserConfirmed", "WithinTolerance"}
+
 
 def surface():
     return sorted({*_python(), *_commands(cli, "stallwatch"), *_routes(), *_fields()})
@@ -44,9 +48,10 @@ def _python():
             for part in name.split("."):
                 thing = getattr(thing, part)
             yield from _callable(f"{module}.{name}", thing)
-            for member, value in vars(thing).items() if inspect.isclass(thing) and "adapters" not in module else ():
-                if not member.startswith("_") and not inspect.ismemberdescriptor(value):
-                    yield from _callable(f"{module}.{name}.{member}", getattr(thing, member))
+            if inspect.isclass(thing) and name not in DATA_ONLY and "adapters" not in module:
+                for member, value in inspect.getmembers(thing):
+                    if not (member.startswith("_") or hasattr(Exception, member) or inspect.ismemberdescriptor(value)):
+                        yield from _callable(f"{module}.{name}.{member}", value)
 
 
 def _callable(name, thing):
@@ -78,7 +83,10 @@ def _routes():
     for route in build_app(service).router.routes():
         path = route.resource.canonical
         if route.method != "HEAD" and (path.startswith("/v1/") or path in ("/", "/healthz", "/metrics")):
-            yield f"route {route.method} {path}"
+            pattern = getattr(route.resource.get_info().get("pattern"), "pattern", "")
+            actions = re.search(r"<action>([\w|]+)", pattern)
+            for action in actions[1].split("|") if actions else [""]:
+                yield f"route {route.method} {re.sub(r'{.*?}', 'ID', path.replace('{action}', action))}"
 
 
 def _fields():

@@ -12,7 +12,6 @@ _SECRETS = re.compile(r"key|token|secret|passw|auth|credential", re.IGNORECASE)
 _COMMAND_KEYS = frozenset({"command", "cmd"})
 _COMMENTARY_KEYS = frozenset({"description", "explanation", "justification", "reason", "thought"})
 _NOTE_KEYS = frozenset({"thought", "thoughts", "thinking", "reasoning", "reflection", "todos", "todo", "plan"})
-_TRAILING_COMMENT = re.compile(r" #[^'\"]*$")
 _PROSE = re.compile(r"(?:[^\W\d_]+[,.:;!?']*[a-z]{0,2} ){4}")
 _CODE = re.compile(r"[=|>{}\\$`]| -\w")
 _MAX_DEPTH = 8
@@ -63,7 +62,10 @@ def _canonical_text(text: str, key: str) -> str:
         # In code, indentation can be the whole point of an edit.
         return text.strip().replace("\n", "\r")
     text = " ".join(text.split())
-    return _TRAILING_COMMENT.sub("", text) if key in _COMMAND_KEYS and " #" in text else text
+    if key in _COMMAND_KEYS and " # " in text:
+        command, _, comment = text.rpartition(" # ")
+        return text if "'" in comment or '"' in comment else command
+    return text
 
 
 def gist_of(action: str) -> str:

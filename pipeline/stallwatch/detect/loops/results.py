@@ -19,7 +19,7 @@ _RANKED_HITS = 3
 _BRIEF_CHARS = 48
 _MAX_MASKED_CHARS = 16_000
 
-_NOTICES = re.compile(rf"(?:\s|\\n)*{re.escape(NOTICE_PREFIX)}[^\n]*")
+_NOTICES = re.compile(rf"(?:\s|\\n){{0,8}}{re.escape(NOTICE_PREFIX)}[^\n]*")
 _RANKS = re.compile(r"^\W?\d{1,2}[.)\]] ", re.MULTILINE)
 _SCORES = re.compile(r"(?<=score)\W{1,3}0\.\d+")
 _EMPTY_LIST = re.compile(r"(?<!rors)(?<!ings)[\"']: ?\[\]")
