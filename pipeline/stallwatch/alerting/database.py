@@ -4,8 +4,9 @@ import asyncio
 import sqlite3
 import threading
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
@@ -18,6 +19,9 @@ FILE_NAME = "alerting.sqlite3"
 VERSION = 1
 
 T = TypeVar("T")
+
+# As against the disk's.
+_OUR_MISTAKES = (sqlite3.IntegrityError, sqlite3.ProgrammingError)
 
 
 def new_id() -> str:
@@ -60,6 +64,7 @@ class Database:
             self._prepare()
             self._reader = self._connect()
         self._reading = threading.Lock()
+        self._waiting: deque[tuple[Callable[[Transaction], Any], Future[Any]]] = deque()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="stallwatch-router")
 
     def read(self, look: Callable[[Transaction], T]) -> T:
@@ -68,8 +73,10 @@ class Database:
 
     async def write(self, change: Callable[[Transaction], T]) -> T:
         """The change is on disk when this returns."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._thread, self._transact, self._writer, "BEGIN IMMEDIATE", change)
+        outcome: Future[T] = Future()
+        self._waiting.append((change, outcome))
+        self._thread.submit(self._write_waiting)
+        return await asyncio.wrap_future(outcome)
 
     async def empty_log(self) -> None:
         """Erased rows stay readable in the write-ahead log until it is emptied."""
@@ -98,9 +105,41 @@ class Database:
             raise NewerDataError(str(self._path), found, VERSION)
         for setting in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
             self._writer.execute(f"PRAGMA {setting}")
+        # What a savepoint must remember stays out of the temporary folder.
+        self._writer.execute("PRAGMA temp_store = MEMORY")
         if not found:
             schema = files("stallwatch.alerting").joinpath("schema.sql").read_text(encoding="utf-8")
             self._writer.executescript(f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {VERSION}; COMMIT;")
+
+    def _write_waiting(self) -> None:
+        """Changes that wait share one commit, or each page would queue behind the sync of every delivery's record."""
+        waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        batch = [(change, outcome) for change, outcome in waiting if outcome.set_running_or_notify_cancel()]
+        if not batch:
+            return
+        try:
+            results = self._transact(self._writer, "BEGIN IMMEDIATE", lambda _: [self._try(one) for one, _ in batch])
+        except Exception as error:
+            results = [error] * len(batch)
+        for (_, outcome), result in zip(batch, results, strict=True):
+            if isinstance(result, Exception):
+                outcome.set_exception(result)
+            else:
+                outcome.set_result(result)
+
+    def _try(self, change: Callable[[Transaction], T]) -> T | Exception:
+        """A change that is refused is undone alone. A failing disk undoes the whole commit."""
+        self._writer.execute("SAVEPOINT change")
+        result: T | Exception
+        try:
+            result = change(Transaction(self._writer, self.config, self.clock()))
+        except Exception as error:
+            if isinstance(error, sqlite3.DatabaseError) and not isinstance(error, _OUR_MISTAKES):
+                raise
+            self._writer.execute("ROLLBACK TO change")
+            result = error
+        self._writer.execute("RELEASE change")
+        return result
 
     def _transact(self, connection: sqlite3.Connection, begin: str, work: Callable[[Transaction], T]) -> T:
         with self._naming_the_file(), connection:
@@ -111,8 +150,8 @@ class Database:
     def _naming_the_file(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.IntegrityError, sqlite3.ProgrammingError):
-            raise  # Our mistake, not the disk's.
+        except _OUR_MISTAKES:
+            raise
         except sqlite3.DatabaseError as error:
             raise UnreachableError(f"{self._path}: {error}") from None
         except OSError as error:
