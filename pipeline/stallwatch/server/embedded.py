@@ -254,5 +254,7 @@ class EmbeddedPipeline:
     async def _watch_lag(self) -> None:
         while True:
             now = self._parts.clock()
+            if not (self._waiting or self._turn.locked()) and now - self._refused_at >= _GRACE_AFTER_REFUSAL_SECONDS:
+                self._behind_since = None  # Whoever was sent back has given up.
             self._parts.vitals.health.detection_lag_seconds = max(now - (self._behind_since or now), 0.0)
             await asyncio.sleep(_ROUND_SECONDS)

@@ -40,7 +40,7 @@ class Parts:
     vitals: Vitals
     clock: Callable[[], float]
     threads: ThreadPoolExecutor
-    # When the summary of a replayed session was last stored.
+    # When something of a replayed session was last stored.
     replayed_at: float = 0.0
 
     async def read(self, look: Callable[..., T], *args: Any) -> T:

@@ -95,7 +95,10 @@ class ReplayReview:
         for session_id, events in groupby(store.history(suspects), key=lambda each: each.event.session_id):
             state = SessionState(session_id=session_id)
             for event, arrived_at, replay in events:
-                alerts = detector.observe(state, event, arrived_at)
+                try:
+                    alerts = detector.observe(state, event, arrived_at)
+                except Exception:
+                    continue  # It became a dead letter when it arrived.
                 if replay:
                     raised += [Raised.of(each, replay) for each in alerts if each.kind == "turn_count_anomaly"]
         return raised

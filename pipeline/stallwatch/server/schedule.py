@@ -1,6 +1,7 @@
 """What `serve` does by the clock, in both sizes."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 
 from stallwatch import fleet, report
@@ -11,7 +12,7 @@ from stallwatch.server.sources import source_of
 from stallwatch.server.vitals import insist
 
 _WATCHDOG_SECONDS = 2.0
-_REPLAY_CHECK_SECONDS = 1.0
+_CHECK_SECONDS = 1.0
 _REPLAY_REST_SECONDS = 3.0
 # Several of its largest batches.
 _SINK_BEHIND_RECORDS = 100_000
@@ -38,7 +39,7 @@ class Schedule:
         return [
             _every(seconds, self.refresh_baselines, first_after=seconds),
             _every(seconds, self.evaluate),
-            _every(_REPLAY_CHECK_SECONDS, self.review_replays),
+            _every(_CHECK_SECONDS, self.review_replays),
             _every(_WATCHDOG_SECONDS, self.watch),
             self._store_watchdog_alerts(),
             self._store_escalations(),
@@ -56,9 +57,9 @@ class Schedule:
 
     async def evaluate(self) -> None:
         """The metric rules, the weekly report when one is due, and a row of history for each metric."""
+        while self._is_sink_behind():  # noqa: ASYNC110 - lag is known only by polling
+            await asyncio.sleep(_CHECK_SECONDS)
         parts, now = self._parts, self._parts.clock()
-        if self._is_sink_behind():
-            return
         for find in (fleet.evaluate_rules, report.due_alerts):
             raised = []
             for alert in await parts.read(find, parts.store, parts.config, now):
@@ -89,16 +90,18 @@ class Schedule:
                 self._watchdog_alerts.put_nowait(alert)
 
     def _is_replaying(self) -> bool:
-        """A replay may have gone on through Kafka while we were away, so the start counts as a sign of one."""
-        parts, health = self._parts, self._parts.vitals.health
+        parts, health = self._parts, self._parts.vitals.snapshot()
         if health.size == "embedded":
             return parts.clock() - parts.replayed_at < _REPLAY_REST_SECONDS
+        # More of a replay may wait in Kafka if we have just started, or if the workers or the sink are held up.
         rest_seconds = _REPLAY_REST_SECONDS + 2 * parts.config.kafka.checkpoint_seconds
-        return parts.clock() - max(parts.replayed_at, health.started_at) < rest_seconds
+        is_held_up = bool(health.problems) or health.detection_lag_seconds >= rest_seconds
+        return is_held_up or parts.clock() - max(parts.replayed_at, health.started_at) < rest_seconds
 
     def _is_sink_behind(self) -> bool:
         """Rules judged on half the data would raise false alerts, and a weekly report goes only once."""
-        return self._parts.vitals.health.lag_records.get("sink", 0) > _SINK_BEHIND_RECORDS
+        health = self._parts.vitals.health
+        return health.size == "fleet" and health.lag_records.get("sink", math.inf) > _SINK_BEHIND_RECORDS
 
     async def _store_watchdog_alerts(self) -> None:
         """Apart from `watch`, which must go on while the store is away."""

@@ -81,6 +81,8 @@ class StreamedPipeline:
         parts.vitals.count(len(received))
         if any(not each.replay for each in received):
             parts.vitals.heard(parts.clock())
+        if any(each.replay for each in received):
+            parts.replayed_at = parts.clock()
 
     async def _store_dead_letters(self, letters: Sequence[DeadLetter]) -> None:
         await self._parts.write(self._parts.store.insert_dead_letters, letters)
