@@ -72,14 +72,13 @@ async def test_the_fleet_page_judges_each_metric_and_counts_what_loops_cost(clie
     assert "Escalation rate 0% Past alert line 0 of 5 stuck sessions Alert 90% Target 100%" in page
     assert "Stuck right now 1 " in page
     assert "loop4 Went round. search Looping" in page
-    assert "Turns spent in loops 150 16.6% of 905" in page
+    assert "Turns in loops 150 16.6% of 905" in page
     assert "grep 3 90 $4.50 curl 2 60 $3.00 cat 1 30 $1.50" in page
     assert "Simulated" not in page
 
 
-@pytest.mark.parametrize(
-    ("query", "expected"),
-    [
+async def test_filters_narrow_the_fleet_page(client, fleet):
+    for query, expected in [
         ("since=all", "5 of 110 sessions"),
         ("since=24h", "5 of 30 sessions"),
         ("task_type=search", "5 of 25 sessions"),
@@ -87,10 +86,8 @@ async def test_the_fleet_page_judges_each_metric_and_counts_what_loops_cost(clie
         (f"until={NOW - DAY}", "0 of 80 sessions"),
         ("task_type=nothing", "No sessions match"),
         (f"since={NOW}&until={NOW - DAY}", "No sessions match"),
-    ],
-)
-async def test_filters_narrow_the_fleet_page(client, fleet, query, expected):
-    assert expected in await read(client, f"/?{query}")
+    ]:
+        assert expected in await read(client, f"/?{query}"), query
 
 
 async def test_old_and_simulated_data_is_shown_and_labelled(client, store):

@@ -1,5 +1,7 @@
 """Steps, folding and comparing, on the real detector's evidence."""
 
+from itertools import pairwise
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -102,6 +104,15 @@ def test_near_duplicates_fold_and_show_what_differed():
     assert not result.is_compared
 
 
+def test_corrections_that_never_reach_their_target_fold_as_one():
+    script = Script()
+    gaps = ["0.09", "0.05", "0.02", "0.09", "0.02", "0.07", "0.05", "0.08", "0.02", "0.09", "0.07", "0.05", "0.09"]
+    for amount, left in pairwise(gaps):
+        script.step("adjust", {"account": "merchant", "amount": amount}, f"Posted. Remaining difference: {left}")
+    assert fold(steps_of(script))[-1].times >= 10
+    assert compare("off by 0.05 now", "off by 0.02 now")[1:3] == [("removed", "0.05"), ("added", "0.02")]
+
+
 @given(texts, texts)
 def test_a_comparison_holds_both_texts(before, after):
     if (spans := compare(before, after)) is not None:
@@ -143,7 +154,7 @@ def test_a_resume_stands_between_the_repeats_before_and_after_it():
     transcript = transcript_of(script, [resume])
     before, after = transcript.window(1)
     assert (before.times, after.times) == (5, 3)
-    assert [note.title for note in transcript.notes_after(before)] == ["P1 at step 4", "Resumed by ana"]
+    assert [note.title for note in transcript.notes_after(before)] == ["P1 raised at step 4", "Resumed by ana"]
 
 
 def evidence(steps):

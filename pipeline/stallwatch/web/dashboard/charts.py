@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import Literal, NamedTuple
 
-Tone = Literal["neutral", "good", "warn", "bad"]
+Tone = Literal["neutral", "accent", "good", "warn", "bad"]
 
 # Guide labels closer than this, in percent of the plot's height, would overlap.
 _LABEL_HEIGHT = 15.0

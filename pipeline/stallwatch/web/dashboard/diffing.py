@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from rapidfuzz.distance import Indel
 
-_TOKEN = re.compile(r"\w+|\s+|.")
+# A decimal or a time of day is one word.
+_TOKEN = re.compile(r"\w+(?:(?<=\d)[.:]\d\w*)*|\s+|.")
 
 # Aligning takes quadratic memory: this many tokens need 8 MB.
 _MAX_TOKENS = 8000

@@ -1,6 +1,6 @@
 """A session's events as the steps that a person reads: what was said, and the call that went with it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +26,7 @@ class Step:
     reason: str = ""
     # The earlier step that this one repeats, exactly or nearly.
     repeats: "Step | None" = field(default=None, repr=False)
-    # The number of the first step in that chain of repeats.
+    # The same for all steps that repeat one another.
     family: int = 0
 
     @property
@@ -64,6 +64,10 @@ class Step:
             return self.call.agent, self.call.tool, as_text(self.call.args), as_text(self.call.result), self.call.status
         return self.last.agent, self.is_user, self.text
 
+    @property
+    def is_identical(self) -> bool:
+        return self.repeats is not None and self.content == self.repeats.content
+
 
 def build_steps(events: Sequence[Event], evidence: Iterable[StepEvidence]) -> list[Step]:
     """Number the steps from 1, and link each repeat to what it repeats."""
@@ -78,9 +82,10 @@ def build_steps(events: Sequence[Event], evidence: Iterable[StepEvidence]) -> li
         if earlier and earlier.number < step.number:
             step.repeats = earlier
     _link_identical(steps)
-    _link_fruitless(steps)
-    for step in steps:
-        step.family = step.repeats.family if step.repeats else step.number
+    lookalikes = list(_fruitless_lookalikes(steps))
+    for step, earlier in lookalikes:
+        step.repeats = step.repeats or earlier
+    _join_families(steps, [*lookalikes, *((step, step.repeats) for step in steps if step.repeats)])
     return steps
 
 
@@ -108,16 +113,33 @@ def _link_identical(steps: list[Step]) -> None:
         latest[key] = step
 
 
-def _link_fruitless(steps: list[Step]) -> None:
-    """Some patterns, such as a target that gets no closer, name no earlier step. A tool's last call serves."""
+def _fruitless_lookalikes(steps: list[Step]) -> Iterator[tuple[Step, Step]]:
+    """Calls that brought nothing, each with its tool's last call. Not every pattern names an earlier step itself."""
     latest: dict[tuple[str | None, str], Step] = {}
     for step in steps:
         if not step.call:
             continue
         earlier = latest.get((step.call.agent, step.call.tool))
-        if earlier and not step.repeats and step.score and step.novelty == 0 and _is_similar(step, earlier):
-            step.repeats = earlier
+        if earlier and step.score and step.novelty == 0 and (step.repeats is earlier or _is_similar(step, earlier)):
+            yield step, earlier
         latest[step.call.agent, step.call.tool] = step
+
+
+def _join_families(steps: list[Step], pairs: list[tuple[Step, Step]]) -> None:
+    """Union-find, in which a family is known by its first step."""
+    parents = list(range(len(steps) + 1))
+
+    def root(number: int) -> int:
+        while parents[number] != number:
+            parents[number] = parents[parents[number]]
+            number = parents[number]
+        return number
+
+    for step, other in pairs:
+        first, second = sorted((root(step.number), root(other.number)))
+        parents[second] = first
+    for step in steps:
+        step.family = root(step.number)
 
 
 def _is_similar(step: Step, other: Step) -> bool:

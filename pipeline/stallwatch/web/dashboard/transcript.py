@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stallwatch.alerting import HistoryEntry
+from stallwatch.alerting.control import POLICY
 from stallwatch.detect.budgets import format_amount
 from stallwatch.events import Alert
 from stallwatch.web.dashboard import wording
@@ -81,7 +82,7 @@ class Transcript:
     def _place_alert(self, alert: Alert) -> None:
         raised = self._step_at(alert.seq or 0)
         tone: Tone = "bad" if alert.severity == "P1" else "warn"
-        title = f"{alert.severity} at step {raised.number:,}"
+        title = f"{alert.severity} raised at step {raised.number:,}"
         if not isinstance(onset_seq := alert.evidence.get("onset_seq"), int):
             self._after[raised.number].append(Note(title, alert.summary, tone, "incidents"))
             return
@@ -107,7 +108,7 @@ class Transcript:
         words = [wording.moment(entry.ts)]
         if entry.extra_budget and (limits := entry.extra_budget.limits()):
             words.append("added " + ", ".join(format_amount(name, amount) for name, amount in limits.items()))
-        if entry.note and not (cause and entry.note == cause.summary):
+        if entry.note and entry.by != POLICY:
             words.append(f"“{entry.note}”")
         # The agent's clock need not agree with ours, but no decision comes before the alert that caused it.
         done_by_then = max(bisect_right(self.steps, entry.ts, key=lambda step: step.last.ts or 0), 1)

@@ -20,8 +20,9 @@ _PAGE_SIZE = 50
 @page
 async def show_sessions(request: web.Request) -> web.Response:
     search = {name: request.query[name] for name in SEARCHES if request.query.get(name)}
-    if "id" in search and await with_store(request, Store.session, search["id"]):
-        raise web.HTTPSeeOther(session_url(search["id"]))
+    exact = await with_store(request, Store.session, search["id"]) if "id" in search else None
+    if exact is not None:
+        raise web.HTTPSeeOther(session_url(exact.session_id))
     scope = await read_scope(request, also=("state", "order", *SEARCHES))
     state, order = choice_in(request, "state", STATES), choice_in(request, "order", ORDERS)
     page_number = count_in(request, "page", 1)
@@ -37,5 +38,15 @@ async def show_sessions(request: web.Request) -> web.Response:
         limit=_PAGE_SIZE,
         offset=(page_number - 1) * _PAGE_SIZE,
     )
-    view = {"states": STATES, "state": state, "order": order, "search": search, "page_number": page_number}
-    return await render_page(request, "sessions.html", scope=scope, listing=listing, held=held, **view)
+    return await render_page(
+        request,
+        "sessions.html",
+        scope=scope,
+        listing=listing,
+        held=held,
+        states=STATES,
+        state=state,
+        order=order,
+        search=search,
+        page_number=page_number,
+    )

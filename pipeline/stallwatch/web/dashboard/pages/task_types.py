@@ -47,7 +47,17 @@ async def show_task_type(request: web.Request) -> web.Response:
         with_store(request, distribution.by_label, scope.where),
         with_store(request, session_lists.find, scope.where, held, order="turns", limit=_LONGEST_SHOWN),
     )
-    turns = {"histogram": histogram, "overall": overall, "weeks": weeks, "labels": labels, "longest": longest}
     return await render_page(
-        request, "task_type.html", scope=scope, name=name, baseline=baseline, guides=guides, held=held, **turns
+        request,
+        "task_type.html",
+        scope=scope,
+        name=name,
+        baseline=baseline,
+        guides=guides,
+        held=held,
+        histogram=histogram,
+        overall=overall,
+        weeks=weeks,
+        labels=labels,
+        longest=longest,
     )
