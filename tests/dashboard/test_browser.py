@@ -302,7 +302,8 @@ def test_no_page_is_wider_than_a_phone(page, server):
     server.send(repeat(script.user(wide), wide).events)
     send_loop(server, f"{wide}2", wide)
     page.set_viewport_size(PHONE)
-    for path in ("/", "/incidents", "/sessions", f"/sessions/{wide}", "/task-types", f"/task-types/{wide}", "/health"):
+    lists = ("/", "/incidents", "/sessions", "/task-types", "/report", "/health")
+    for path in (*lists, f"/sessions/{wide}", f"/task-types/{wide}"):
         page.goto(path)
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path
 
