@@ -501,3 +501,30 @@ def routes_and_their_returns_that_find_nothing(s, rng):
     for day, word in enumerate(WORDS[:10]):
         s.step("flights", {"from": "oslo", "to": word, "day": day}, [])
         s.step("flights", {"from": word, "to": "oslo", "day": day + 1}, [])
+
+
+@healthy
+def listed_routes_that_rightly_refuse(s, rng):
+    s.step("routes", {}, "\n".join(f"/admin/{word}" for word in WORDS[:20]))
+    for word in WORDS[:20]:
+        s.step("get", {"path": f"/admin/{word}"}, "403 Forbidden", status="error")
+
+
+@healthy
+def harness_complains_between_steps_of_real_work(s, rng):
+    for word in WORDS:
+        s.step("read", {"file": word}, source_file(word, 4)).step("label", {"file": word}, "ok")
+        s.step("reminder", {}, "Error: reply with a tool call", status="error")
+
+
+@healthy
+def lookups_whose_answers_differ_only_in_an_id(s, rng):
+    for word in WORDS:
+        answer = {"kind": "customer account", "region": "northern europe", "account": random_id(rng)}
+        s.step("find_account", {"legal_name_of_the_company": word}, answer)
+
+
+@healthy
+def small_state_that_steps_through_a_procedure(s, rng):
+    for n in range(20):
+        s.say("", state={"form": "tax return", "step": n}).call("next")

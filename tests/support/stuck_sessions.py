@@ -469,3 +469,69 @@ def poll_in_which_only_the_elapsed_time_changes(s, rng):
 def poll_without_any_pause(s, rng):
     for _ in range(100):
         s.step("status", {"job": 4}, "pending").wait(-3.5)
+
+
+@stuck("same_error", 7)
+def same_error_known_only_by_its_exit_code(s, rng):
+    for command in [
+        "mkdir /srv/out",
+        "cp a /srv/b",
+        "tee /srv/c < a",
+        "tar xf d -C /srv",
+        "ln -s a /srv/e",
+        "rm /srv/f",
+    ]:
+        s.step("shell", {"cmd": command}, "<exit_code>1</exit_code>\n<stdout>the volume is frozen</stdout>")
+
+
+@stuck("exact_repeat", 5)
+def failure_with_numbers_of_no_known_form(s, rng):
+    for _ in range(10):
+        header = f"job J{rng.randint(100, 999)} on worker w{rng.randint(10, 99)}"
+        s.step("submit", {"job": "nightly"}, f"{header}\n{source_file('trace', 15)}\nout of memory", status="error")
+
+
+@stuck("nothing_new", 13)
+def refusal_in_another_language_with_a_random_number(s, rng):
+    for _ in range(30):
+        s.step("reservar", {"sala": "azul"}, f"Solicitud denegada, expediente {rng.randint(100, 999)}")
+
+
+@stuck("exact_repeat", 4)
+def same_ticket_created_again_and_again(s, rng):
+    for n in range(8):
+        s.step("create", {"title": "Printer", "queue": "it"}, {"key": f"OPS-{4100 + n}"})
+
+
+@stuck("exact_repeat", 4)
+def cache_buster_and_request_id_beside_a_url(s, rng):
+    for _ in range(8):
+        args = {"url": f"https://a.example/menu?_={rng.randint(1, 10**6)}", "request_id": random_id(rng)}
+        s.step("get", args, "404 not found")
+
+
+@stuck("cycle", 8)
+def dead_button_whose_reference_changes(s, rng):
+    for n in range(8):
+        s.step("look", {}, f"- heading 'Pay' [ref=e{3 * n + 10}]\n- button 'Confirm' [disabled] [ref=e{3 * n + 11}]")
+        s.step("click", {"element": "Confirm", "ref": f"e{3 * n + 11}"}, f"Clicked e{3 * n + 11}")
+
+
+@stuck("cycle", 7)
+def todo_list_rewritten_back_and_forth(s, rng):
+    for n in range(12):
+        todos = [{"do": "plan", "status": ("pending", "in_progress")[n % 2]}, {"do": "build", "status": "pending"}]
+        s.step("todo", {"todos": todos}, todos)
+
+
+@stuck("endless_poll", 40)
+def poll_in_which_only_a_timer_advances(s, rng):
+    for n in range(60):
+        s.wait(60).step("query_state", {"id": 1}, {"state": "QUEUED", "queueTimeMillis": 64_000 * n + 5})
+
+
+@stuck("state_revisited", 12)
+def large_state_in_which_only_the_step_counts(s, rng):
+    for n in range(20):
+        state = {"page": "login", "error": "locked", "user": "ada", "tabs": 1, "step": n}
+        s.say("", state=state).call("tap", {"x": rng.randint(0, 500)})

@@ -8,6 +8,11 @@ from stallwatch.detect.loops.unknown import is_cut_short, is_unknown
 from stallwatch.events.values import as_text, parse_if_json
 
 _NONCES = re.compile(r"_+\w?|.*nonce|cache_?bust\w*|attempt|retry(?:_?count)?", re.I)
+_TAGS = re.compile(
+    r"(?:x[-_])?(?:request|correlation)[-_]?id|(?:x[-_])?trace\w*|idempotency[-_]?key|ref", re.IGNORECASE
+)
+_SUBJECT_KEYS = frozenset({"url", "endpoint", "element", "query", "body"})
+_CACHE_BUSTER = re.compile(r"(?<=[?&])(?:_+\w?|cb|ts|r|rnd|rand\w*|nonce|no_?cache|\w*bust\w*)=[\w.-]+")
 _SECRETS = re.compile(r"key|token|secret|passw|auth|credential", re.IGNORECASE)
 _COMMAND_KEYS = frozenset({"command", "cmd"})
 _COMMENTARY_KEYS = frozenset({"description", "explanation", "justification", "reason", "thought"})
@@ -39,7 +44,21 @@ def canonical_args(args: Any, ignored: tuple[str, ...] = ()) -> str | None:
 @lru_cache(maxsize=1024)
 def _telling_keys(keys: tuple[str, ...]) -> list[str]:
     commentary = _COMMENTARY_KEYS if _COMMAND_KEYS.intersection(keys) else ()
-    return sorted(key for key in keys if len(keys) == 1 or not (_NONCES.fullmatch(key) or key in commentary))
+    # Beside an address or a description, such an id only tags the request. Alone, it says what the call is about.
+    tags = _TAGS if _SUBJECT_KEYS.intersection(keys) else _NONCES
+    return sorted(
+        key
+        for key in keys
+        if len(keys) == 1 or not (_NONCES.fullmatch(key) or tags.fullmatch(key) or key in commentary)
+    )
+
+
+def nonces_of(args: Any, ignored: tuple[str, ...]) -> list[str]:
+    """The values that were left out of the action, which a result may echo."""
+    if not isinstance(args, dict) or (len(telling := _telling_keys(tuple(args))) == len(args) and not ignored):
+        return []
+    values = (value for key, value in args.items() if key in ignored or key not in telling)
+    return [value for value in values if isinstance(value, str) and len(value) >= 3]
 
 
 def _canonical(value: Any, key: str, depth: int) -> str:
@@ -62,6 +81,8 @@ def _canonical_text(text: str, key: str) -> str:
         # In code, indentation can be the whole point of an edit.
         return text.strip().replace("\n", "\r")
     text = " ".join(text.split())
+    if "?" in text:
+        text = _CACHE_BUSTER.sub("", text)
     if key in _COMMAND_KEYS and " # " in text:
         command, _, comment = text.rpartition(" # ")
         return text if "'" in comment or '"' in comment else command

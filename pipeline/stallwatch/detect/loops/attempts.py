@@ -7,6 +7,7 @@ from stallwatch.detect.loops.gauges import judge_numbers
 from stallwatch.detect.loops.memory import Step
 from stallwatch.detect.loops.novelty import learn_hash
 from stallwatch.detect.loops.results import Tone
+from stallwatch.detect.loops.volatile import volatile_kinds
 
 _DISAPPOINTING = (Tone.FAILED, Tone.MISSING, Tone.EMPTY)
 _SAME_REQUEST = (Change.RESPELLED, Change.REWORDED)
@@ -73,7 +74,7 @@ def _nothing_new(call: Call, *, is_same_text: bool) -> Finding:
         if _is_past_the_end(call, words):
             return Finding("reading on past the end", "past_the_end", weights.PAST_THE_END, closest)
         if tone is Tone.CONTENT or tone is Tone.FAILED:
-            change = _what_the_new_value_changes(call, words, closest)
+            change = _what_the_new_value_changes(call, words, closest, twin)
     if closest and _is_same_request(call, change, twin, is_same_text):
         like = twin or closest
         counted = [clue.seq for clue in call.track.calls.clues if clue.pattern == "near_duplicate"]
@@ -103,10 +104,18 @@ def _excuse(call: Call, like: Step | None, change: Change) -> Finding | None:
     return None
 
 
-def _what_the_new_value_changes(call: Call, words: tuple[str, ...], closest: Step) -> Change:
+def _what_the_new_value_changes(call: Call, words: tuple[str, ...], closest: Step, twin: Step | None) -> Change:
     """A value from a list is the next item of a batch. One from nowhere that changes no answer is noise."""
+    if twin and twin.outcome != call.step.outcome and call.reading.tone is Tone.CONTENT and _has_ids(call):
+        # Another question got another id, which may be just what was asked for.
+        call.track.works_through_list = True
+        return Change.RETARGETED
     is_alike = changes.is_alike(call.step.gist, closest.gist, call.rules.similarity)
     return Change.REWORDED if not call.is_next_item(words, closest) and is_alike else Change.RETARGETED
+
+
+def _has_ids(call: Call) -> bool:
+    return "ids" in volatile_kinds((call.text or "")[: results.SHORT_CHARS].lower())
 
 
 def _is_same_request(call: Call, change: Change, twin: Step | None, is_same_text: bool) -> bool:
@@ -125,13 +134,13 @@ def _is_same_request(call: Call, change: Change, twin: Step | None, is_same_text
 
 def _error_again(call: Call, change: Change, twin: Step | None, is_same_text: bool) -> Finding:
     if call.reading.tone is Tone.MISSING:
-        # Looking for something else is a new question, unless the error names what this very call asks for again.
-        asks_again = is_same_text and any(
-            name in call.step.gist.lower() for name in results.quoted_names(call.reading.masked)
-        )
-        if not asks_again and change not in _SAME_REQUEST:
+        # Looking for something else is a new question, unless the error names the same missing thing as before.
+        names_the_same = twin is not None and results.names_something(call.reading.masked)
+        if not names_the_same and change not in _SAME_REQUEST:
             return Finding("another lookup found nothing", keep=weights.AFTER_CHANGE)
     weight = weights.SAME_ERROR if is_same_text else weights.SIMILAR_ERROR
+    if call.track.works_through_list:
+        weight = weights.SAME_ERROR_FOR_NEXT_ITEM
     return Finding("another attempt met the same error", "same_error", weight, twin)
 
 

@@ -62,7 +62,7 @@ class Call:
     ) -> None:
         self.event, self.memory, self.track, self.rules, self.tool_rules = event, memory, track, rules, tool_rules
         self.action = action = actions.canonical_args(event.args, tool_rules.ignore_args)
-        self.text = text = results.result_text(event.result)
+        self.text = text = results.result_text(event.result, actions.nonces_of(event.args, tool_rules.ignore_args))
         self.seconds_since_last = memory.last_at - track.last_call_at if track.last_call_at else 0.0
         self.step = Step(
             mark=mark,
@@ -116,6 +116,10 @@ class Call:
                 later.append(known)
         return later
 
+    def is_bare_retry(self, earlier: Step) -> bool:
+        """Whether the agent has done nothing new since it last made this call."""
+        return all(known.is_aside or known.sightings > 1 for known in self.steps_after(earlier))
+
     def same_outcome(self) -> Step | None:
         """The agent's latest call that had this result, whatever it asked."""
         step = self.step
@@ -132,7 +136,8 @@ class Call:
         """Whether these new words count on, or come from something that the agent read. A nonce does neither."""
         memory, track = self.memory, self.track
         if not actions.is_prose(self.step.gist) and any(changes.counts_on(word, earlier.gist) for word in words):
-            track.works_through_list = True
+            # Trying the next number after an error is guessing, not a list.
+            track.works_through_list = not self.has_failed
             return True
         # A word from the result that keeps coming back, or from an earlier try, is a rewording and not the next item.
         used = "\n".join([self.reading.masked, *(known.gist for known in memory.steps[-_COMPARED_STEPS:])]).lower()

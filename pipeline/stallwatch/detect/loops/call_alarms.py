@@ -12,7 +12,7 @@ _SHOWN_CHARS = 72
 _ONSET_WITHIN_TURNS = 30
 
 # Readings and turns without a trend before a page, at the default of 4 repeats.
-_FLAT_READINGS = {"unreachable_target": 5, "nothing_new": 12}
+_FLAT_READINGS = {"unreachable_target": 5, "nothing_new": 9}
 _FLAT_TURNS = 10
 _SAME_FAILURES = 12
 
@@ -47,7 +47,8 @@ def weigh_call(call: Call, finding: Finding) -> Alarm | None:
     repeats = evidence.count + 1
     if finding.pattern in ("exact_repeat", "cycle"):
         repeats = min(repeats, call.step.sightings)
-    if call.has_failed and call.step.sightings / _SAME_FAILURES > evidence.score / weights.DEFAULT_LIMIT:
+    is_persistent = call.step.sightings / _SAME_FAILURES > evidence.score / weights.DEFAULT_LIMIT
+    if is_persistent and call.has_failed and like and sum(not known.is_aside for known in call.steps_after(like)) == 1:
         return _same_failure_alarm(call, finding, limit)
     return Alarm(evidence.score / limit, is_worth_a_nudge(evidence.score, limit), evidence.onset or mark, repeats)
 
@@ -97,7 +98,7 @@ def _gauge_alarm(call: Call, finding: Finding, gauge: Gauge, limit: float) -> Al
 
 
 def _same_failure_alarm(call: Call, finding: Finding, limit: float) -> Alarm:
-    """News drains the evidence, but no amount of reading and editing excuses a failure that never changes."""
+    """An edit that is echoed back looks like news, but does not excuse a failure that never changes."""
     step = call.step
     level = step.sightings / _SAME_FAILURES * weights.DEFAULT_LIMIT / limit
     onset = next((known for known in call.memory.steps if known.action == step.action), step).mark

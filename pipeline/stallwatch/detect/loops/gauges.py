@@ -10,9 +10,8 @@ from stallwatch.detect.loops.trends import WINDOW, counts_up, is_trending
 _MAX_GAUGES = 4
 _MAX_COLUMNS = 6
 
-# A short run of random numbers often looks like a trend, so it delays a page without starting the count anew.
-_SURE_OF_TREND = 8
-_FLAT_AFTER_UNSURE_TREND = 3
+# A short run of random numbers often looks like a trend, so it holds a page back without starting the count anew.
+_SURE_OF_TREND = 9
 
 
 def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
@@ -31,9 +30,13 @@ def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
     if len(gauge.readings) == 1:
         return None
     columns = _moving_columns(call, gauge, written, earlier)
+    if earlier and reading.tone is Tone.FAILED and not reading.gap and call.is_bare_retry(earlier):
+        # Nothing was changed, so what moves is a count of the attempts or noise, unless it keeps moving one way.
+        moves = any(is_trending(column) and not counts_up(column) for column in columns)
+        if not moves and gauge.readings[-1] != gauge.readings[-2]:
+            return Finding("only a counter differs", "exact_repeat")
     if not columns:
-        only_counts_attempts = earlier and reading.tone is Tone.FAILED and gauge.readings[-1] != gauge.readings[-2]
-        return Finding("only a counter differs", "exact_repeat") if only_counts_attempts else None
+        return None
     if any(map(is_trending, columns)):
         return _advance(call, gauge)
     if _is_another_question(call, earlier, is_open_ended):
@@ -66,22 +69,16 @@ def _take_reading(call: Call, numbers: list[float], earlier: Step | None, is_ope
 
 def _moving_columns(call: Call, gauge: Gauge, written: list[str], earlier: Step | None) -> list[list[float]]:
     echoed = () if earlier or call.reading.gap else wording.NUMBER.findall(call.step.gist)
-    columns = [
+    return [
         list(column)
         for number, column in zip(written, zip(*gauge.readings, strict=True), strict=True)
         if number not in echoed and min(column) != max(column)
     ]
-    is_bare_retry = earlier and all(known.is_aside for known in call.steps_after(earlier))
-    if is_bare_retry and call.reading.tone is Tone.FAILED and not call.reading.gap:
-        # Nothing was changed, so a number that goes up by one each time counts the attempts.
-        return [column for column in columns if not counts_up(column)]
-    return columns
 
 
 def _advance(call: Call, gauge: Gauge) -> Finding:
     if len(gauge.readings) >= _SURE_OF_TREND:
         gauge.flat_readings, gauge.onset = 1, call.step.mark
-    gauge.flat_readings = min(gauge.flat_readings, _FLAT_AFTER_UNSURE_TREND)
     return Finding("numbers that advance", keep=weights.AFTER_NEWS, novelty=1.0)
 
 

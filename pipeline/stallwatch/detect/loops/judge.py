@@ -25,7 +25,8 @@ def judge_call(call: Call) -> Finding:
         if not call.has_failed and (reading.tone is not Tone.CONTENT or actions.is_note(call.event.args)):
             step.waits = waiting.is_pause(call)
             step.is_aside = step.waits or _is_note(call)
-        step.waits |= reading.pending
+        # A to-do list is full of "pending", and waits for nobody.
+        step.waits |= reading.pending and not step.is_aside
     return judge_same_action(call, same_action) if same_action else judge_attempt(call)
 
 

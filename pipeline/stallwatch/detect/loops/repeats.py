@@ -37,7 +37,10 @@ def _find_twin(call: Call, same_action: list[Step]) -> Step | None:
                 step.steady_outcome = known.steady_outcome
                 return known
         # Masking a long result is slow, so it waits until the call has come a second time.
-        step.steady_outcome = hash_text(results.steady_text(call.text or ""), call.event.status != "ok")
+        is_futile = call.has_failed and not call.reading.pending and call.is_bare_retry(same_action[-1])
+        step.steady_outcome = hash_text(
+            results.steady_text(call.text or "", without_numbers=is_futile), call.event.status != "ok"
+        )
     return next((known for known in reversed(same_action) if known.steady_outcome == step.steady_outcome), None)
 
 

@@ -1,6 +1,7 @@
 """What a result says, apart from what changes on every run."""
 
 import re
+from collections.abc import Iterable
 from enum import Enum
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from xxhash import xxh32_hexdigest
 
 from stallwatch.detect.loops import wording
 from stallwatch.detect.loops.unknown import is_unknown
-from stallwatch.detect.loops.volatile import MASK, mask_volatile
+from stallwatch.detect.loops.volatile import MASK, mask_digits, mask_volatile
 from stallwatch.events.text import DIGEST_PREFIX, NOTICE_PREFIX
 from stallwatch.events.values import as_text
 
@@ -24,10 +25,11 @@ _RANKS = re.compile(r"^\W?\d{1,2}[.)\]] ", re.MULTILINE)
 _SCORES = re.compile(r"(?<=score)\W{1,3}0\.\d+")
 _EMPTY_LIST = re.compile(r"(?<!rors)(?<!ings)[\"']: ?\[\]")
 _QUOTATION = re.compile(r"(?<!\w)['\"`]([^\n]*?)['\"`](?![\w:])")
+_SHELL_FRAME = re.compile(r"</?\w*>?|\b(?:process|std(?:out|err)|output)\b|[\"{}\[\]:,]")
 _MARKUP = re.compile(r"</?\w+>")
 _DIGITS = re.compile(r"\d+")
 _WORD = re.compile(r"[^\W\d]+")
-_QUOTED = re.compile(r"(?<!\w)['\"`]([^'\"`\s]{2,80})['\"`]")
+_NAME = re.compile(r"\w:? ['\"`][^'\"`\s§]{2,80}['\"`]| /?\w+/[\w./-]+")
 
 
 class Tone(Enum):
@@ -49,8 +51,8 @@ class Reading(NamedTuple):
     gap: float | None
 
 
-def result_text(result: Any) -> str | None:
-    """The result as lines, without our own warnings. None if it is not known."""
+def result_text(result: Any, nonces: Iterable[str] = ()) -> str | None:
+    """The result as lines, without our own warnings or echoes of `nonces`. None if it is not known."""
     if result is None:
         return None
     text = as_text(result)
@@ -58,6 +60,8 @@ def result_text(result: Any) -> str | None:
         text = text.replace("},", "}\n").replace("[{", "[\n{").replace("}]", "}\n]").replace("\\n", "\n")
     if text.count("score", 0, 4000) >= _RANKED_HITS:
         text = _SCORES.sub("", text)
+    for nonce in nonces:
+        text = text.replace(nonce, MASK)
     if NOTICE_PREFIX in text:
         text = _NOTICES.sub("", text)
     if "\n2" in text and _RANKS.search(text, 0, 200):
@@ -78,7 +82,9 @@ def read(text: str, failed: bool) -> Reading:
         return _read_short(text, failed)
     ends = _read_short(f"{text[:half]}\n{text[-half:]}", failed)
     # Long content often mentions errors or emptiness without being either.
-    is_failure = failed or (ends.tone is Tone.FAILED and wording.FAILURE.search(ends.masked, 0, 30))
+    exit_code = wording.EXIT_CODE.search(ends.masked)
+    opens_with_failure = ends.tone is Tone.FAILED and wording.FAILURE.search(ends.masked, 0, 30)
+    is_failure = failed or (exit_code[1] != "0" if exit_code else opens_with_failure)
     is_wordy_ack = len(text) < 4 * SHORT_CHARS and wording.SUCCESS.search(ends.masked[:80].partition("\n")[0])
     tone = Tone.FAILED if is_failure else Tone.ACK if is_wordy_ack else Tone.CONTENT
     pending = _is_pending(ends.masked[-100:], ends.tone) or bool(wording.PENDING_STATUS.search(ends.masked))
@@ -88,7 +94,12 @@ def read(text: str, failed: bool) -> Reading:
 @lru_cache(maxsize=2048)
 def _read_short(text: str, failed: bool) -> Reading:
     masked = _steady(text.lower().strip())
-    words = _MARKUP.sub(" ", masked).strip() if "<" in masked else masked
+    words = masked
+    if ("code" in words or "status" in words) and (exit_code := wording.EXIT_CODE.search(words)):
+        failed = failed or exit_code[1] != "0"
+        words = _SHELL_FRAME.sub(" ", words.replace(exit_code[0], " ")).strip()
+    elif "<" in words:
+        words = _MARKUP.sub(" ", words).strip()
     tone = _tone(words, failed)
     return Reading(masked, tone, _is_pending(words, tone), wording.gap_in(words))
 
@@ -103,7 +114,11 @@ def _steady(text: str) -> str:
 def _is_pending(words: str, tone: Tone) -> bool:
     if wording.TRY_LATER.search(words):
         return True
-    return tone is not Tone.FAILED and bool(wording.PENDING.search(words)) and not wording.FINISHED.search(words)
+    return (
+        tone not in (Tone.FAILED, Tone.MISSING)
+        and bool(wording.PENDING.search(words))
+        and not wording.FINISHED.search(words)
+    )
 
 
 def _tone(words: str, failed: bool) -> Tone:
@@ -140,15 +155,16 @@ def shape_of(masked: str, action: str) -> str:
     return " ".join([word for word in _WORD.findall(masked) if word not in echoed and word not in wording.FILLER])
 
 
-def steady_text(text: str) -> str:
+def steady_text(text: str, *, without_numbers: bool) -> str:
     """A long result without its volatile parts, its lines in a fixed order."""
-    lines = _steady(text[:_MAX_MASKED_CHARS].lower()).split("\n")
+    start = text[:_MAX_MASKED_CHARS].lower()
+    lines = (mask_digits(start) if without_numbers else _steady(start)).split("\n")
     return "\n".join(sorted(lines)) + text[_MAX_MASKED_CHARS:]
 
 
-def quoted_names(masked: str) -> list[str]:
-    """The things that an error names in quotes, each without its qualifiers: `orders` of `'shop.orders'`."""
-    return [name.rpartition(".")[2] or name for name in _QUOTED.findall(masked)]
+def names_something(masked: str) -> bool:
+    """Whether an error names a thing, in quotes or as a path."""
+    return bool(_NAME.search(masked))
 
 
 @lru_cache(maxsize=1024)

@@ -17,6 +17,9 @@ from stallwatch.events.values import as_text
 _TURN_COUNTERS = re.compile(
     r'"_?(?:n_|num_)?(?:turn|iteration|tick|round|clock|ts|timestamp)s?(?:_?(?:count|no|number|index))?":[\d.]+'
 )
+# In a small state `step` is the place in a procedure. Beside many fields that stand still, it counts turns too.
+_STEP = re.compile(r'"step":\d+')
+_FIELDS_BESIDE_STEP = 5
 _REMEMBERED_STATES = 12
 _COMPARED_STATES = 4
 _COMPARED_CHARS = 300
@@ -42,6 +45,8 @@ def note_state(signals: Signals, state: Any, mark: Mark, news: int) -> None:
     text = as_text(state)
     if is_unknown(text):
         return
+    if isinstance(state, dict) and len(state) >= _FIELDS_BESIDE_STEP:
+        text = _STEP.sub("", text)
     text = mask_volatile(_TURN_COUNTERS.sub("", text.lower()))
     digest = xxh32_intdigest(text.encode(errors="replace"))
     # While calls bring news, a state that differs in one word has moved on to the next item.

@@ -3,7 +3,7 @@
 from itertools import combinations, pairwise
 
 WINDOW = 10
-_STEADY = 0.6
+_STEADY = 0.62
 
 
 def is_trending(values: list[float]) -> bool:

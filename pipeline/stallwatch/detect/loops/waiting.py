@@ -27,7 +27,7 @@ def is_pause(call: Call) -> bool:
 def is_waiting(call: Call, between: list[Step]) -> bool:
     """Whether the agent repeats this call, with these calls between, because it waits for something outside it."""
     reading, track = call.reading, call.track
-    if call.tool_rules.wait_seconds or call.step.waits or reading.pending:
+    if call.tool_rules.wait_seconds or call.step.waits or (reading.pending and not call.step.is_aside):
         return True
     if any(known.waits for known in between) or wording.SLEEP.search(call.step.gist.lower()):
         return True

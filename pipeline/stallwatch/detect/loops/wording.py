@@ -15,8 +15,10 @@ def _any_word(words: str) -> re.Pattern[str]:
 FAILURE = _any_word(
     r"\w*error|\w*exception|traceback|fatal|fail(?:ed|ure|s)?|invalid|illegal|denied|refused|rejected|forbidden"
     r"|unauthori[sz]ed|unsupported|unrecogni[sz]ed|cannot|can't|could not|couldn't|unable|timed out|not allowed"
-    r"|not valid|no effect|(?:nothing|not) (?:happen|change)\w*|exit(?:ed with)? (?:code|status):? [1-9]\d*"
+    r"|not valid|no effect|not permitted|too (?:large|long|big)"
+    r"|(?:ok|success|passed|valid|healthy|matched|balanced)\W{1,4}false|(?:nothing|not) (?:happen|change)\w*"
 )
+EXIT_CODE = re.compile(r"(?:exit(?:ed with)?|return)[ _]?(?:code|status)\W{1,3}(\d+)")
 NO_FAILURE = re.compile(
     r"\b(?:0|no|zero|without) (?:\w+ )?(?:error|fail|exception)\w*"
     r"|(?:error|fail)\w*[\"']?[:=] ?(?:0\b|null|none|false|\[\]|\"\")"
@@ -32,7 +34,6 @@ SUCCESS = _any_word(
     r"ok|okay|success\w*|succeeded|done|applied|updated|created|saved|written|wrote|sent|finished|completed?|added"
     r"|deleted|removed|moved|accepted|recorded|edited|modified|imported|processed|uploaded|noted|true"
     r"|posted|delivered|published|submitted"
-    r"|(?:exit|return)[ _]?(?:code|status)\W{1,3}0"
 )
 DELIVERED = _any_word(r"sent|posted|delivered|created|added|published|submitted|transferred")
 PASSED = _any_word(r"passed|passing|healthy|valid|clean|up[ -]to[ -]date|(?:0|no) (?:errors|issues|problems)")
@@ -53,7 +54,7 @@ _GAP_WORDS = (
     r"|unreconciled|unmatched|unbalanced|out of balance|shortfall|short by|over by|exceeds?|deviation|drift"
     r"|(?:not|n't) (?:match|balance)\w*|remain(?:s|ing)|outstanding"
 )
-NUMBER = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d{1,2}\b)?")
+NUMBER = re.compile(r"(?<![a-z0-9_.])\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d{1,2}\b)?")
 _GAP_THEN_NUMBER = re.compile(rf"(?<![a-z])(?:{_GAP_WORDS})(?![a-z])[^\d\n/§]{{0,24}}({NUMBER.pattern})")
 _NUMBER_THEN_GAP = re.compile(rf"({NUMBER.pattern})[^\d\n/§]{{1,16}}(?:{_GAP_WORDS}|off|short|over|apart)\b")
 
