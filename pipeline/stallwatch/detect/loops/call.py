@@ -130,7 +130,9 @@ class Call:
         return None
 
     def closest(self) -> tuple[Change, tuple[str, ...], Step | None]:
-        return closest_step(self.memory, self.track, self.step.tool, self.step.gist, self.rules.similarity)
+        # An accepted action matters only as the twin of the one just before it, and comparing is slow.
+        steps = self.memory.steps[-2 if self.reading.tone is Tone.ACK else -_COMPARED_STEPS :]
+        return closest_step(steps, self.track, self.step.tool, self.step.gist, self.rules.similarity)
 
     def is_next_item(self, words: tuple[str, ...], earlier: Step) -> bool:
         """Whether these new words count on, or come from something that the agent read. A nonce does neither."""
@@ -150,11 +152,11 @@ class Call:
 
 
 def closest_step(
-    memory: LoopMemory, track: Track, tool: str, gist: str, similarity: float
+    steps: list[Step], track: Track, tool: str, gist: str, similarity: float
 ) -> tuple[Change, tuple[str, ...], Step | None]:
     """How a call differs from the closest of the agent's last few calls."""
     closest: tuple[Change, tuple[str, ...], Step | None] = (Change.UNRELATED, (), None)
-    for known in reversed(memory.steps[-_COMPARED_STEPS:]):
+    for known in reversed(steps[-_COMPARED_STEPS:]):
         if known.tool == tool and known.seed == track.seed and known.gist and known.gist != gist:
             change, words = changes.compare(gist, known.gist, similarity)
             if change is Change.RESPELLED or change is Change.REWORDED:

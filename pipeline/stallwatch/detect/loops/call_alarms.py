@@ -69,7 +69,7 @@ def would_continue_loop(
     if any(step.action == wanted and step.mark.seq >= alarm.onset.seq and not step.waits for step in memory.steps):
         return True
     is_rewording = track.calls.clues[-1].pattern == "near_duplicate"
-    change = closest_step(memory, track, tool, gist_of(action), similarity)[0]
+    change = closest_step(memory.steps, track, tool, gist_of(action), similarity)[0]
     return change is Change.RESPELLED or (is_rewording and change is Change.REWORDED)
 
 

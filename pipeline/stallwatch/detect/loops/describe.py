@@ -72,8 +72,8 @@ def main_pattern(clues: list[Clue]) -> str:
 
 def _name_cycle(clues: list[Clue]) -> str:
     steps = list(dict.fromkeys((clue.tool, clue.action) for clue in clues))
-    if len(steps) > 1 and len({tool for tool, _ in steps}) == 1:
-        return f"{len(steps)} calls of `{steps[0][0]}`"
+    if len({tool for tool, _ in steps}) == 1 and clues[0].pattern == "cycle":
+        return f"the same few calls of `{steps[0][0]}`"
     return " → ".join(f"`{tool}`" for tool, _ in steps)
 
 

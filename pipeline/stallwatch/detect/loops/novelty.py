@@ -23,7 +23,7 @@ def learn_lines(known: bytearray, text: str, seed: int, action: str) -> float:
     hashes = list(map(xxh32_digest, lines, repeat(seed)))
     unseen: list[int] = []
     for at, digest in enumerate(hashes):
-        if digest not in known:
+        if known.find(digest) < 0:
             unseen.append(at)
             if len(unseen) > _FEW_LINES:
                 _remember(known, hashes)
@@ -32,7 +32,7 @@ def learn_lines(known: bytearray, text: str, seed: int, action: str) -> float:
         return 0.0
     # So little is new that it may be only a time, an id or an echo of the arguments.
     steady = [xxh32_digest(line.encode(), seed) for line in _steady_lines(lines, unseen, action)]
-    new = sum([digest not in known for digest in steady]) if steady else len(unseen)
+    new = sum([known.find(digest) < 0 for digest in steady]) if steady else len(unseen)
     _remember(known, [*(hashes[at] for at in unseen), *steady])
     return new / len(lines)
 

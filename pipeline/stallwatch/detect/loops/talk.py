@@ -31,7 +31,7 @@ _PERHAPS_UNANSWERED = 0.6
 def learn_message(talk: Talk, text: str, similarity: float) -> float:
     """Remember a message and return the share of it that the agent has not said lately."""
     words = _content_words(text)
-    new = {word: digest for word in words if (digest := xxh32_digest(word.encode(errors="replace"))) not in talk.words}
+    new = {word: digest for word in words if talk.words.find(digest := xxh32_digest(word.encode())) < 0}
     talk.words += b"".join(sorted(new.values()))
     del talk.words[: -4 * _REMEMBERED_WORDS]
     novelty = len(new) / len(words) if new else 0.0

@@ -49,7 +49,8 @@ def _compile(kinds: dict[str, str], gate: str) -> re.Pattern[str]:
 _BY_FORM = _compile(_FORMS, r"[a-z]*+\d|tmp")
 _BY_LABEL = _compile(_LABELS, "[a-z]")
 
-# Two much quicker searches, which find nothing in most texts.
+# Much quicker searches, which find nothing in most texts.
+_MAY_BE_VOLATILE = re.compile(r"[0-9]|tmp")
 _MAY_HAVE_FORM = re.compile(r"\d(?:[a-z:µ]|\d{3}|-\d|\.\d+\.| [mµuns])|tmp|[a-f]{3}\d|[a-f]{2}\d{3}")
 _MAY_HAVE_LABEL = re.compile(
     r"id[\"' :=#]|tr(?:y|ies)|attempt|poll|request|call|check|nonce|seed|time|took|elaps|durat|laten"
@@ -60,6 +61,8 @@ _WITH_DIGITS = re.compile(r"(?<!\w)[^\W\d]*+\d\w*")
 
 def mask_volatile(text: str) -> str:
     """`text` must be lower case."""
+    if not _MAY_BE_VOLATILE.search(text):
+        return text
     if _MAY_HAVE_LABEL.search(text):
         text = _BY_LABEL.sub(MASK, text)
     return _BY_FORM.sub(MASK, text) if _MAY_HAVE_FORM.search(text) else text

@@ -55,6 +55,7 @@ _GAP_WORDS = (
     r"|(?:not|n't) (?:match|balance)\w*|remain(?:s|ing)|outstanding"
 )
 NUMBER = re.compile(r"(?<![a-z0-9_.])\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d{1,2}\b)?")
+_DIGIT = re.compile("[0-9]")
 _GAP_THEN_NUMBER = re.compile(rf"(?<![a-z])(?:{_GAP_WORDS})(?![a-z])[^\d\n/§]{{0,24}}({NUMBER.pattern})")
 _NUMBER_THEN_GAP = re.compile(rf"({NUMBER.pattern})[^\d\n/§]{{1,16}}(?:{_GAP_WORDS}|off|short|over|apart)\b")
 
@@ -101,7 +102,7 @@ def times_asked(request: str) -> int:
 
 def gap_in(text: str) -> float | None:
     """How far a result says that it is from its target: the 0.03 of "off by 0.03"."""
-    found = _GAP_THEN_NUMBER.search(text) or _NUMBER_THEN_GAP.search(text)
+    found = _DIGIT.search(text) and (_GAP_THEN_NUMBER.search(text) or _NUMBER_THEN_GAP.search(text))
     return float(found[1].replace(",", "")) if found else None
 
 
