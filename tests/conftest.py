@@ -8,7 +8,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.fleet_stub", "tests.support.kafka", "tests.support.workers", "tests.support.clickhouse", "tests.support.store", "tests.support.serve", "tests.support.browser", "tests.support.pager"]
+pytest_plugins = [
+    "tests.support.fleet_stub",
+    "tests.support.kafka",
+    "tests.support.workers",
+    "tests.support.clickhouse",
+    "tests.support.store",
+    "tests.support.serve",
+    "tests.support.browser",
+    "tests.support.pager",
+]
 
 
 @pytest.fixture(autouse=True)
