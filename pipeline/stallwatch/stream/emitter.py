@@ -42,6 +42,15 @@ class KafkaEmitter:
         self._start_afresh()
         atexit.register(self.close)
 
+    def _start_afresh(self) -> None:
+        self.dropped = 0
+        self._changed = threading.Condition()
+        self._queue: deque[Outgoing] = deque()
+        self._queued_bytes = 0
+        self._unacknowledged_bytes = 0
+        self._is_started = False
+        self._pid = os.getpid()
+
     def emit(self, event: Event) -> None:
         record = event_record(self._topic, event)
         self._notice_fork()
@@ -72,15 +81,6 @@ class KafkaEmitter:
         with self._changed:
             self._closed = True
             self._changed.notify_all()
-
-    def _start_afresh(self) -> None:
-        self.dropped = 0
-        self._changed = threading.Condition()
-        self._queue: deque[Outgoing] = deque()
-        self._queued_bytes = 0
-        self._unacknowledged_bytes = 0
-        self._is_started: bool = False
-        self._pid = os.getpid()
 
     def _notice_fork(self) -> None:
         # The child has no thread, and an inherited producer delivers nothing. The queue is the parent's to send.
