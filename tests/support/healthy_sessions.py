@@ -528,3 +528,21 @@ def lookups_whose_answers_differ_only_in_an_id(s, rng):
 def small_state_that_steps_through_a_procedure(s, rng):
     for n in range(20):
         s.say("", state={"form": "tax return", "step": n}).call("next")
+
+
+@healthy
+def size_that_shrinks_towards_a_stated_limit(s, rng):
+    for n in range(15):
+        s.step("upload", {"quality": 95 - 3 * n}, f"Rejected: {1400 - 55 * n} KB exceeds 500 KB")
+
+
+@healthy
+def stepping_through_a_loop_of_machine_code(s, rng):
+    for n in range(40):
+        s.step("stepi", {}, f"pc={0x800120 + n % 4 * 2:#x} r0={0x20004FE0 + n // 4 * 4:#x}")
+
+
+@healthy
+def same_call_while_the_state_moves_on(s, rng):
+    for word in WORDS:
+        s.say("", state={"current": word}).call("advance", {}, {"ok": True})

@@ -535,3 +535,32 @@ def large_state_in_which_only_the_step_counts(s, rng):
     for n in range(20):
         state = {"page": "login", "error": "locked", "user": "ada", "tabs": 1, "step": n}
         s.say("", state=state).call("tap", {"x": rng.randint(0, 500)})
+
+
+@stuck("cycle", 18)
+def long_cycle_in_which_one_answer_says_pending(s, rng):
+    for n in range(36):
+        s.step("show", {"part": WORDS[n % 6]}, source_file(WORDS[n % 6], 3) if n % 6 else "2 pods, one Pending")
+
+
+@stuck("cycle", 14)
+def edit_and_revert_with_a_rising_revision(s, rng):
+    for n in range(12):
+        s.step("set", {"colour": WORDS[n % 2]}, {"saved": True, "revision": n + 7})
+        s.step("review", {}, f"Rejected: {WORDS[n % 2]} is taken")
+
+
+@stuck("nothing_new", 10)
+def rereading_paragraphs_in_json(s, rng):
+    paragraphs = [
+        f"The {word} clause binds both parties for as long as the agreement stays in force." for word in WORDS
+    ]
+    for start, end in [(0, 30), *((n, n + 9 + n % 4) for n in (3, 11, 6, 15, 1, 9, 17, 5, 13, 7, 2))]:
+        s.step("paragraphs", {"range": [start, end]}, {"text": paragraphs[start:end]})
+
+
+@stuck("unreachable_target", 20)
+def difference_that_hovers_above_a_stated_limit(s, rng):
+    for n in range(30):
+        s.step("style", {"margin": n}, "Saved")
+        s.step("compare", {}, f"FAIL: {rng.uniform(4, 5):.2f}% of pixels differ (allowed 0.1%)")

@@ -11,6 +11,7 @@ _NONCES = re.compile(r"_+\w?|.*nonce|cache_?bust\w*|attempt|retry(?:_?count)?", 
 _TAGS = re.compile(
     r"(?:x[-_])?(?:request|correlation)[-_]?id|(?:x[-_])?trace\w*|idempotency[-_]?key|ref", re.IGNORECASE
 )
+_TAG_HEADERS = re.compile(r"x-(?:request|correlation|trace)-id|traceparent|idempotency-key|nonce", re.IGNORECASE)
 _SUBJECT_KEYS = frozenset({"url", "endpoint", "element", "query", "body"})
 _CACHE_BUSTER = re.compile(r"(?<=[?&])(?:_+\w?|cb|ts|r|rnd|rand\w*|nonce|no_?cache|\w*bust\w*)=[\w.-]+")
 _SECRETS = re.compile(r"key|token|secret|passw|auth|credential", re.IGNORECASE)
@@ -68,7 +69,8 @@ def _canonical(value: Any, key: str, depth: int) -> str:
             return _canonical_text(value, key)
         value = parsed
     if isinstance(value, dict) and depth < _MAX_DEPTH:
-        return "{" + ", ".join(f"{name}={_canonical(value[name], name, depth + 1)}" for name in sorted(value)) + "}"
+        names = sorted(name for name in value if not _TAG_HEADERS.fullmatch(name))
+        return "{" + ", ".join(f"{name}={_canonical(value[name], name, depth + 1)}" for name in names) + "}"
     if isinstance(value, list) and depth < _MAX_DEPTH:
         return "[" + ", ".join(_canonical(item, key, depth + 1) for item in value) + "]"
     return as_text(value)
@@ -110,4 +112,6 @@ def is_note(args: Any) -> bool:
 def is_prose(gist: str) -> bool:
     """Whether a call has one argument, and that is a sentence."""
     text = gist.partition("=")[2]
-    return text.count(" ") >= 4 and "\n" not in text and not _CODE.search(text) and bool(_PROSE.search(text))
+    if text.count(" ") < 2 or "\n" in text or _CODE.search(text):
+        return False
+    return bool(_PROSE.search(text)) or (text[0].isupper() and text[-1] in ".?!")

@@ -128,7 +128,8 @@ def _is_same_request(call: Call, change: Change, twin: Step | None, is_same_text
         # Similar edits all say "ok" and are all work.
         return change is Change.RESPELLED and twin is not None
     if tone is Tone.BRIEF:
-        return twin is not None and twin.changes_before == call.track.changes
+        is_whole = call.step.gist == call.action
+        return is_whole and twin is not None and twin.changes_before == call.track.changes
     return is_same_text and (twin is not None or tone is not Tone.CONTENT or change is Change.RESPELLED)
 
 

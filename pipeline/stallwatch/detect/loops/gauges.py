@@ -23,7 +23,9 @@ def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
     chases = bool(reading.gap) or reading.tone is Tone.FAILED or is_open_ended
     if not (earlier or chases or reading.gap == 0):
         return None
-    written = wording.NUMBER.findall(reading.masked)[:_MAX_COLUMNS] if reading.gap is None else [str(reading.gap)]
+    written = wording.NUMBER.findall(reading.masked)[:_MAX_COLUMNS]
+    if reading.gap is not None:
+        written.insert(0, str(reading.gap))
     if not written:
         return None
     gauge = _take_reading(call, [float(number.replace(",", "")) for number in written], earlier, is_open_ended)
@@ -68,12 +70,17 @@ def _take_reading(call: Call, numbers: list[float], earlier: Step | None, is_ope
 
 
 def _moving_columns(call: Call, gauge: Gauge, written: list[str], earlier: Step | None) -> list[list[float]]:
-    echoed = () if earlier or call.reading.gap else wording.NUMBER.findall(call.step.gist)
-    return [
-        list(column)
-        for number, column in zip(written, zip(*gauge.readings, strict=True), strict=True)
+    columns = [list(column) for column in zip(*gauge.readings, strict=True)]
+    # A gap that moves is all that matters. One that stands still was the limit, as in "812 exceeds 500".
+    if call.reading.gap is not None and min(columns[0]) != max(columns[0]):
+        return columns[:1]
+    echoed = () if earlier else wording.NUMBER.findall(call.step.gist)
+    moving = [
+        column
+        for number, column in zip(written, columns, strict=True)
         if number not in echoed and min(column) != max(column)
     ]
+    return [column for column in moving if not (call.reading.gap and counts_up(column))]
 
 
 def _advance(call: Call, gauge: Gauge) -> Finding:

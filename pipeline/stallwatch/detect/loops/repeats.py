@@ -55,17 +55,27 @@ def _judge_repeat(call: Call, twin: Step) -> Finding:
     between = call.steps_after(twin)
     if waiting.is_waiting(call, between):
         return waiting.unchanged_poll(call, twin, between)
-    if track.changes > twin.changes_before:
-        if call.has_failed:
-            return Finding("the same error after a change", "same_error", weights.FAILURE_AFTER_CHANGE, twin)
-        return Finding("a check after a change", like=twin)
-    if call.memory.news > track.others_news and _directs_others(call):
-        return Finding("other agents are making progress", like=twin)
-    period = len({step.action, *(known.action for known in between if step.is_aside or not known.is_aside)})
+    if reason := _after_something_happened(call, twin):
+        return reason
+    lap = [step, *(known for known in between if step.is_aside or not known.is_aside)]
+    period = len({(known.action, known.steady_outcome or known.outcome) for known in lap})
     if period == 1:
         return Finding("the same call and result", "exact_repeat", weights.REPEAT, twin)
     least = weights.LEAST_FOR_FAILED_REPEAT if call.has_failed else weights.LEAST_FOR_REPEAT
     return Finding(f"the same call and result as {period} calls ago", "cycle", max(weights.LAP / period, least), twin)
+
+
+def _after_something_happened(call: Call, twin: Step) -> Finding | None:
+    track = call.track
+    if track.changes > twin.changes_before:
+        if call.has_failed:
+            return Finding("the same error after a change", "same_error", weights.FAILURE_AFTER_CHANGE, twin)
+        return Finding("a check after a change", like=twin)
+    if call.reading.tone is Tone.ACK and (seen := track.signals) and len(seen.states) > 1 and not seen.revisits:
+        return Finding("the harness reports a new state", like=twin)
+    if call.memory.news > track.others_news and _directs_others(call):
+        return Finding("other agents are making progress", like=twin)
+    return None
 
 
 def _directs_others(call: Call) -> bool:

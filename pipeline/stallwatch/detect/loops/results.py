@@ -16,6 +16,7 @@ from stallwatch.events.values import as_text
 
 SHORT_CHARS = 400
 _ECHOED_UP_TO_WORDS = 24
+_PARAGRAPH_CHARS = 50
 _RANKED_HITS = 3
 _BRIEF_CHARS = 48
 _MAX_MASKED_CHARS = 16_000
@@ -58,6 +59,8 @@ def result_text(result: Any, nonces: Iterable[str] = ()) -> str | None:
     text = as_text(result)
     if text[:1] in "{[" and "\n" not in text:
         text = text.replace("},", "}\n").replace("[{", "[\n{").replace("}]", "}\n]").replace("\\n", "\n")
+        if 0 < text.count('","') * _PARAGRAPH_CHARS < len(text):
+            text = text.replace('","', "\n").replace('["', "[\n").replace('"]', "\n]")
     if text.count("score", 0, 4000) >= _RANKED_HITS:
         text = _SCORES.sub("", text)
     for nonce in nonces:

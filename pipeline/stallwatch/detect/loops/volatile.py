@@ -18,10 +18,10 @@ _FORMS = {
         r"|(?<![./])(?:\d+[dhm])+\b(?!/)"
     ),
     "ids": (
-        r"0x[0-9a-f]{4,}|tmp\w{6,}|[0-9a-f]{8}(?:-[0-9a-f]{4,12})+|\d{1,3}(?:[.-]\d{1,3}){3}(?::\d+)?\b"
+        r"0x[0-9a-f]{9,}|tmp\w{6,}|[0-9a-f]{8}(?:-[0-9a-f]{4,12})+|\d{1,3}(?:[.-]\d{1,3}){3}(?::\d+)?\b"
         # Hexadecimal or mixed, with the short suffix that pods and jobs get; then a ticket number.
-        r"|(?=\d*+[a-z])(?:[0-9a-f]{6,}\b|(?=[a-z0-9]*\d[a-z])[a-z0-9]{8,})(?:-[a-z0-9]{5}\b)?"
-        r"|(?=\d*+[a-z]++\d++[a-z])[a-z0-9]{5,}|(?<=[a-z][-_])\d{4,}\b(?![-.]\d)"
+        r"|(?!0x)(?=\d*+[a-z])(?:[0-9a-f]{6,}\b|(?=[a-z0-9]*\d[a-z])[a-z0-9]{8,})(?:-[a-z0-9]{5}\b)?"
+        r"|(?!0x)(?=\d*+[a-z]++\d++[a-z])[a-z0-9]{5,}|(?<=[a-z][-_])\d{4,}\b(?![-.]\d)"
     ),
 }
 # Known by the word before them.
@@ -32,7 +32,7 @@ _LABELS = {
     ),
     "ids": (
         rf"(?:request|req|trace|span|correlation|run|chunk|call|event)[ _-]?id{_VALUE_FOLLOWS}[\w-]+"
-        rf"|(?:pid|id|nonce|seed|ref|reference){_VALUE_FOLLOWS}[a-z_-]{{0,8}}\d[\w-]*"
+        rf"|(?:pid|id|nonce|seed|ref|reference|revision|etag){_VALUE_FOLLOWS}[a-z_-]{{0,8}}\d[\w-]*"
     ),
     "counters": (
         rf"(?:attempt|retry|retries|try|poll|request|call|check)s?(?:_?count)?{_VALUE_FOLLOWS}\d+\b"
@@ -54,7 +54,7 @@ _MAY_BE_VOLATILE = re.compile(r"[0-9]|tmp")
 _MAY_HAVE_FORM = re.compile(r"\d(?:[a-z:µ]|\d{3}|-\d|\.\d+\.| [mµuns])|tmp|[a-f]{3}\d|[a-f]{2}\d{3}")
 _MAY_HAVE_LABEL = re.compile(
     r"id[\"' :=#]|tr(?:y|ies)|attempt|poll|request|call|check|nonce|seed|time|took|elaps|durat|laten"
-    r"|ref|millis|seconds|tokens"
+    r"|ref|revision|etag|millis|seconds|tokens"
 )
 _WITH_DIGITS = re.compile(r"(?<!\w)[^\W\d]*+\d\w*")
 

@@ -10,6 +10,7 @@ _IDLE_SECONDS = 25.0
 _IDLE_TIMES_PACE = 3
 # Polls closer than this wait for nothing but the model, and cost as much as any loop.
 _BUSY_SECONDS = 3.0
+_CALLS_IN_A_POLL = 3
 
 
 def is_pause(call: Call) -> bool:
@@ -27,9 +28,14 @@ def is_pause(call: Call) -> bool:
 def is_waiting(call: Call, between: list[Step]) -> bool:
     """Whether the agent repeats this call, with these calls between, because it waits for something outside it."""
     reading, track = call.reading, call.track
-    if call.tool_rules.wait_seconds or call.step.waits or (reading.pending and not call.step.is_aside):
+    lap = [call.step, *between]
+    if call.tool_rules.wait_seconds or wording.SLEEP.search(call.step.gist.lower()):
         return True
-    if any(known.waits for known in between) or wording.SLEEP.search(call.step.gist.lower()):
+    # In a long lap without a sleep, a "pending" is just one of the things that the agent keeps looking at.
+    is_short_lap = len({known.action for known in lap if not known.is_aside}) <= _CALLS_IN_A_POLL
+    if any(known.waits and (known.is_aside or is_short_lap) for known in lap):
+        return True
+    if is_short_lap and reading.pending and not call.step.is_aside:
         return True
     if call.seconds_since_last < _BUSY_SECONDS:
         return False

@@ -33,7 +33,7 @@ NOTHING_FOUND = _any_word(rf"{_NOT_THERE}|nothing|empty|eof|end of \w+|(?:past|b
 SUCCESS = _any_word(
     r"ok|okay|success\w*|succeeded|done|applied|updated|created|saved|written|wrote|sent|finished|completed?|added"
     r"|deleted|removed|moved|accepted|recorded|edited|modified|imported|processed|uploaded|noted|true"
-    r"|posted|delivered|published|submitted"
+    r"|posted|delivered|published|submitted|inserted|affected|(?:insert 0|update|delete) [1-9]\d*"
 )
 DELIVERED = _any_word(r"sent|posted|delivered|created|added|published|submitted|transferred")
 PASSED = _any_word(r"passed|passing|healthy|valid|clean|up[ -]to[ -]date|(?:0|no) (?:errors|issues|problems)")
@@ -62,7 +62,10 @@ _NUMBER_THEN_GAP = re.compile(rf"({NUMBER.pattern})[^\d\n/§]{{1,16}}(?:{_GAP_WO
 PAGING = re.compile(r"page|offset|skip|start|from|line|cursor|chunk|range|\bsed\b|\btail\b")
 SLEEP = re.compile(r"\b(?:sleep|wait)\b\W{1,4}(?:-\w+ )?[1-9]")
 DURATION_NAME = re.compile(r"sec|ms\b|milli|minute|duration|delay|time")
-DOES_NOTHING = re.compile(r"(?:(?:echo|printf|print|console\.log)\b[^|>$`;&\n]*|true|:|pass|exit 0|sleep 0)")
+DOES_NOTHING = re.compile(
+    r"(?:(?:echo|printf|print|console\.log)\b[^|>$`;&\n]*|true|:|pass|exit 0|sleep 0"
+    r"|(?i:select (?!.*\bfrom\b)[^(]*))"
+)
 
 OPEN_ENDED = _any_word(r"until|till")
 ASKS_AGAIN = _any_word(r"again|re-?run|retry|repeat|once more|one more|re-?check|refresh|how about now|and now")
