@@ -34,6 +34,29 @@ async def test_500_sessions_in_one_loop_are_one_page_and_all_are_paused(rig):
     assert (router.held(), pagerduty.open) == ({}, {})
 
 
+@pytest.mark.parametrize("seconds_apart", [0, 1, 300])
+async def test_each_alert_of_a_small_incident_reaches_a_webhook_at_top_level(rig, seconds_apart):
+    hook, pagerduty = rig.webhook(), rig.pagerduty()
+    rig.start()
+    for session_id in "abcde":
+        await rig.wait(seconds_apart)
+        await rig.submit(loop_alert(session_id, "broken tool"))
+    await rig.wait(2)
+    assert [page["session_id"] for page in hook.accepted] == list("abcde")
+    assert [page["incident"]["event"] for page in hook.accepted] == ["trigger"] + ["update"] * 4
+    assert len(pagerduty.pages) == 1
+
+
+async def test_a_burst_reaches_a_webhook_as_a_page_and_one_update(rig):
+    hook = rig.webhook()
+    rig.start()
+    for number in range(10):
+        await rig.submit(loop_alert(f"s{number}", "broken tool"))
+        await rig.wait(0.25)
+    await rig.wait(5)
+    assert [len(page["incident"]["joined"]) for page in hook.accepted] == [0, 9]
+
+
 async def test_a_later_loop_pages_again_although_the_first_incident_is_still_open(rig):
     pagerduty = rig.pagerduty()
     rig.start()

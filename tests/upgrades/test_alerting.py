@@ -36,7 +36,7 @@ async def test_a_version_1_file_goes_on_where_it_stopped(tmp_path):
         await rig.wait(30)
         await rig.wait(570)
         assert [page["session_id"] for page in first.accepted] == ["waiting", "joined"]
-        assert [page["session_id"] for page in second.accepted] == ["waiting"]
+        assert [page["session_id"] for page in second.accepted] == ["waiting", "joined"]
         assert await rig.escalated() == ["resumed", "waiting", "joined"]
 
 

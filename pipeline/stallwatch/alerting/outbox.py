@@ -19,6 +19,10 @@ _MAX_HOLD_SECONDS = 3600.0
 _FIRST_UPDATE_SECONDS = 5.0
 _LONGEST_UPDATE_SECONDS = 300.0
 _MAX_JOINED_PER_MESSAGE = 500
+# A program may read only the alert at the top of a message. So it gets one for each alert of a small incident,
+# after a wait that is long enough to tell it from an outage.
+_SMALL_INCIDENT_ALERTS = 5
+_SMALL_UPDATE_SECONDS = 2.0
 _FOLLOW_UP_PRIORITY = 4
 
 _ONE = "incident_id = ? AND destination = ?"
@@ -170,9 +174,11 @@ def _plan(tx: Transaction, row: sqlite3.Row, manner: Manner) -> dict[MessageEven
         return {}
     planned: dict[MessageEvent, float] = {}
     is_resolved = row["resolved_at"] is not None
-    if not row["silence_id"] and tx.row(f"SELECT 1 {_TO_TELL} LIMIT 1", row["incident_id"], row["told_position"]):
-        pause = min(max(row["sent_at"] - row["delivered_at"], _FIRST_UPDATE_SECONDS), _LONGEST_UPDATE_SECONDS)
-        planned["update"] = tx.now if is_resolved else row["sent_at"] + pause
+    untold = tx.row(
+        f"SELECT received_at {_TO_TELL} ORDER BY position LIMIT 1", row["incident_id"], row["told_position"]
+    )
+    if untold and not row["silence_id"]:
+        planned["update"] = tx.now if is_resolved else _update_due_at(tx, row, manner, untold["received_at"])
     if is_resolved and _wants_resolve(manner, row["resolution"]):
         planned["resolve"] = row["delivered_at"] + manner.min_open_seconds
     elif not is_resolved and manner.follow_ups != "none" and row["acknowledged_by"] and not row["told_acknowledged"]:
@@ -180,6 +186,20 @@ def _plan(tx: Transaction, row: sqlite3.Row, manner: Manner) -> dict[MessageEven
     if manner.refresh_seconds:
         planned["refresh"] = row["sent_at"] + manner.refresh_seconds
     return planned
+
+
+def _update_due_at(tx: Transaction, row: sqlite3.Row, manner: Manner, joined_at: float) -> float:
+    if manner.lists_joined and _is_small(tx, row["incident_id"]):
+        return joined_at + _SMALL_UPDATE_SECONDS
+    sent_at: float = row["sent_at"]
+    delivered_at: float = row["delivered_at"]
+    return sent_at + min(max(sent_at - delivered_at, _FIRST_UPDATE_SECONDS), _LONGEST_UPDATE_SECONDS)
+
+
+def _is_small(tx: Transaction, incident_id: str) -> bool:
+    return not tx.row(
+        "SELECT 1 FROM alerts WHERE incident_id = ? LIMIT 1 OFFSET ?", incident_id, _SMALL_INCIDENT_ALERTS
+    )
 
 
 def _wants_resolve(manner: Manner, resolution: str) -> bool:
@@ -221,7 +241,9 @@ def _pack(tx: Transaction, row: sqlite3.Row, manner: Manner, event: MessageEvent
 def _alerts_to_tell(tx: Transaction, row: sqlite3.Row, manner: Manner, event: MessageEvent) -> list[sqlite3.Row]:
     if event not in ("trigger", "update"):
         return []
-    # Where alerts are listed, a page holds only the first, so that it is the same message on every retry.
-    limit = -1 if not manner.lists_joined else 1 if event == "trigger" else _MAX_JOINED_PER_MESSAGE
+    limit = -1
+    if manner.lists_joined:
+        # A page holds only the first, so that it is the same message on every retry.
+        limit = 1 if event == "trigger" or _is_small(tx, row["incident_id"]) else _MAX_JOINED_PER_MESSAGE
     sql = f"SELECT position, alert_id, session_id {_TO_TELL} ORDER BY position LIMIT ?"
     return tx.rows(sql, row["incident_id"], row["told_position"], limit)
