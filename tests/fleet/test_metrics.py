@@ -1,3 +1,5 @@
+import time
+
 import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -74,6 +76,18 @@ def test_a_session_belongs_to_the_window_and_group_in_which_it_started(store):
     assert fleet.metrics_by(store, Filter(), "task_type")["demo"] == fleet.metrics(store, Filter(task_type="demo"))
 
 
+def test_a_live_session_feeds_the_baseline_by_its_arrival_whatever_its_clock_says(store, store_config):
+    now = time.time()
+    for replay in (None, "quiet"):
+        name = replay or "live"
+        store.insert_sessions(
+            summary(f"{name}{days}", name, at=now + days * DAY, replay=replay) for days in (-400, -1, 1)
+        )
+    sessions = {each.task_type: each.sessions for each in fleet.baselines(store, store_config, time.time())}
+    assert sessions == {"live": 3, "quiet": 1}
+    assert fleet.baselines(store, store_config, now + 30 * DAY) == []
+
+
 def test_baselines_agree_with_those_built_from_files(store, store_config):
     history, stored = BaselineHistory(store_config.detection.baseline_days), []
     session = st.fixed_dictionaries(
@@ -89,7 +103,7 @@ def test_baselines_agree_with_those_built_from_files(store, store_config):
     @settings(max_examples=15)
     @given(st.lists(session, max_size=16))
     def check(drawn):
-        sessions = [summary(len(stored) + index, **fields) for index, fields in enumerate(drawn)]
+        sessions = [summary(len(stored) + index, replay="quiet", **fields) for index, fields in enumerate(drawn)]
         stored.extend(sessions)
         store.insert_sessions(sessions)
         for each in sessions:

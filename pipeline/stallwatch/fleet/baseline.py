@@ -8,10 +8,12 @@ from stallwatch.events import UNKNOWN, Baseline, Spread
 from stallwatch.store import Store
 from stallwatch.store.filter import milliseconds
 
-# The same test as `detect.baselines.feeds_baseline`, within the window.
-_FEEDS_BASELINE = """
-    outcome = 'completed' AND NOT stuck AND task_type != {unknown:String}
-    AND last_event_at BETWEEN fromUnixTimestamp64Milli({since:Int64}) AND fromUnixTimestamp64Milli({until:Int64})
+_IN_WINDOW = "BETWEEN fromUnixTimestamp64Milli({since:Int64}) AND fromUnixTimestamp64Milli({until:Int64})"
+# The same test as `detect.baselines.feeds_baseline`, within the window. A live session is as recent as its
+# arrival, whatever its agent's clock says.
+_FEEDS_BASELINE = f"""
+    outcome = 'completed' AND NOT stuck AND task_type != {{unknown:String}}
+    AND (last_event_at {_IN_WINDOW} OR (replay = '' AND arrived_at {_IN_WINDOW}))
 """
 
 
@@ -42,7 +44,7 @@ def usual_avg_turns(store: Store, config: Config, until: float) -> dict[str, flo
 def _by_task_type(store: Store, config: Config, until: float, figures: str) -> list[dict[str, Any]]:
     since = until - config.detection.baseline_days * 86400
     return store.query(
-        f"SELECT task_type, count() AS sample, {figures} FROM sessions WHERE {_FEEDS_BASELINE} "
+        f"SELECT task_type, count() AS sample, {figures} FROM session_rows FINAL WHERE {_FEEDS_BASELINE} "
         "GROUP BY task_type ORDER BY task_type",
         {"since": milliseconds(since), "until": milliseconds(until), "unknown": UNKNOWN},
     )
