@@ -104,7 +104,7 @@ class KafkaEmitter:
                     ensure_events_topic(self._config)
                 return KafkaProducer(**self._options, linger_ms=5, batch_size=1 << 17, delivery_timeout_ms=_NEVER_MS)
             except (KafkaError, OSError) as error:
-                if not warned:
+                if not (warned or self._closed):
                     log.warning("%s; events wait in memory", unreachable(self._config, error))
                 warned = True
             with self._changed:
