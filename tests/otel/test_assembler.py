@@ -191,3 +191,23 @@ def test_session_task_type_and_labels_are_configurable():
     live = Live(session_attributes=("job",), task_type_attributes=("queue",), labels={"team": "owner"})
     live.send(Run().chat(extra={"job": 17, "queue": "billing", "owner": "payments"}).spans)
     assert (live.state("17").task_type, live.state("17").labels["team"]) == ("billing", "payments")
+
+
+def without_parents(run):
+    for span in run.spans:
+        span.parent_id = ""
+    return run.spans
+
+
+@pytest.mark.parametrize("conversation", ["talk-1", None])
+def test_steps_that_hang_directly_on_a_trace_in_a_file_are_one_run(conversation):
+    spans = without_parents(Run(conversation).loop(4).chat("I give up"))
+    events = Assembler(OtelConfig()).assemble(spans, pytest.fail, complete=True)
+    assert outline(events) == f"start {'assistant lookup ' * 4}assistant end:completed"
+
+
+@pytest.mark.parametrize("conversation", ["talk-1", None])
+def test_a_live_loop_of_steps_without_parents_is_paged(conversation):
+    live = Live().send_each(without_parents(Run(conversation).loop(6).chat("I give up")))
+    assert live.alerts == ["stuck_in_loop"]
+    assert outline(live.events).endswith("lookup assistant end:completed")

@@ -58,6 +58,9 @@ class Endings:
         is_root |= span.has_remote_parent and trace.services == {as_name(span.resource.get("service.name"))}
         own = None if trace.first_session_id == span.trace_id else self._owners.conversation([span])
         if is_root:
+            trace.roots += not span.parent_id
+            if trace.roots > 1 and not (complete or self._owners.session(trace.latest.session_id).awaits_user):
+                return  # A trace with several roots goes on until the model answers.
             for session_id in dict.fromkeys((trace.first_session_id, trace.latest.session_id)):
                 yield from self._end(session_id, span, max(seq, seq_after(trace.last_seq)), trace)
         elif is_agent and own and own != trace.first_session_id:
@@ -91,7 +94,7 @@ class Endings:
 
 def _is_root(span: Span, family: Family, complete: bool) -> bool:
     """In a file, a run's outermost span may have a parent that was not exported."""
-    return not span.parent_id or (complete and family.is_outermost(span))
+    return family.is_last_without_parent(span) or (complete and family.is_outermost(span))
 
 
 def _summary(span: Span) -> str | None:

@@ -35,6 +35,15 @@ class Family:
         covers_all = span.start_ns <= start_ns and span.end_ns >= end_ns
         return covers_all and self.parent(span) is None and self.kind(span) in ("agent", "other")
 
+    def is_last_without_parent(self, span: Span) -> bool:
+        """Langfuse, for one, hangs steps directly on the trace, which then has many spans without a parent."""
+        return self._last_without_parent.get(span.trace_id) is span
+
+    @cached_property
+    def _last_without_parent(self) -> dict[str, Span]:
+        tops = (span for span in self if not span.parent_id)
+        return {span.trace_id: span for span in sorted(tops, key=lambda span: (span.end_ns, span.span_id))}
+
     @cached_property
     def _extents(self) -> dict[str, tuple[int, int]]:
         extents: dict[str, tuple[int, int]] = {}

@@ -26,6 +26,7 @@ class Trace:
     latest: Owner
     last_seq: int = 0
     responses: int = 0
+    roots: int = 0
     has_tools: bool = False
     services: set[str | None] = field(default_factory=set)
     # The agent span that closed last, if no step has come since: its failure, if any, and its result.
