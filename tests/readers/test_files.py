@@ -192,3 +192,17 @@ def test_exit_codes_tell_a_bad_line_from_a_file_that_was_not_read(tmp_path):
         assert run.stdout == in_folder.stdout
         assert named in run.stderr.splitlines()[-1]
     assert "the formats are events" in stallwatch("convert", "--format", "csv", tmp_path, expect=2).stderr
+
+
+@pytest.mark.parametrize("name", ["codex", "claude-code", "messages", "openhands"])
+def test_a_wrong_format_flag_is_not_taken_for_a_quiet_file(tmp_path, name):
+    events, report = read(save(tmp_path / "f", own_events(STEPS)), format=name)
+    assert events == []
+    assert "no record could be read" in report.skipped[0].reason
+
+
+def test_lines_of_another_format_are_not_passed_over_in_silence(tmp_path):
+    _, report = read(save(tmp_path / "f", claude_code(STEPS) + own_events(STEPS)))
+    assert [letter.reason for letter in report.dead_letters] == [
+        "a record of the format events, in a file that is read as claude-code"
+    ] * len(own_events(STEPS))

@@ -75,3 +75,21 @@ def test_an_unknown_role_is_reported(tmp_path):
     events, report = read(save(tmp_path / "f", [{"messages": [USER, {"role": "bot", "content": "Hi"}]}]))
     assert outline(events) == "start user end:None"
     assert [letter.reason for letter in report.dead_letters] == ["a message has the unknown role 'bot'"]
+
+
+def exchange(call_id, n):
+    return [chat_call(call_id, "t", {"n": n}), {"role": "tool", "tool_call_id": call_id, "content": f"r{n}"}]
+
+
+def test_any_stretch_of_a_log_written_twice_is_known_by_its_call_ids(tmp_path):
+    talk = [{"role": "assistant", "content": "More?"}, USER]
+    log = [USER, *exchange("c1", 1), *exchange("c2", 2), *talk, *exchange("c3", 3), *talk, *exchange("c4", 4), *talk]
+    clean = outline(events_of(tmp_path, log))
+    assert clean.count("user") == 4
+    for start, end in [(0, len(log)), (0, 5), (2, 4), (3, 7), (5, 9), (8, 13)]:
+        assert outline(events_of(tmp_path, log[:end] + log[start:])) == clean, (start, end)
+
+
+def test_a_loop_under_reused_call_ids_is_no_copy(tmp_path):
+    for lap in (exchange("c0", 1), exchange("c0", 1) + exchange("c0", 2), exchange("read", 1) + exchange("edit", 2)):
+        assert len(calls(events_of(tmp_path, [USER, *lap * 4]))) == len(lap) * 2

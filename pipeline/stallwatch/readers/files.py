@@ -17,13 +17,14 @@ from stallwatch.events import DeadLetter, Event
 from stallwatch.events.text import clip_text, excerpt
 from stallwatch.events.values import as_text, without_surrogates
 from stallwatch.readers.chunks import CutOffError, utf8_chunks
-from stallwatch.readers.formats import reader_named
+from stallwatch.readers.formats import reader_for, reader_named
 from stallwatch.readers.numbering import Numbering
 from stallwatch.readers.paths import STDIN, group_files
 from stallwatch.readers.reader import Reader, Source
 from stallwatch.readers.recognise import Recognised, UnknownFormatError, recognise
 from stallwatch.readers.report import ReadReport, Skipped
 from stallwatch.readers.splitter import Splitter
+from stallwatch.readers.transcript_readers import StreamReader
 
 # What a reader runs into when a record has the right marks but another shape inside.
 _WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError)
@@ -95,10 +96,13 @@ class Reading:
     def read(self, parts: list[Part]) -> Iterator[Event]:
         read, number, source = self.reader.read, self._number, self._source
         records = self._records(parts[0]) if len(parts) == 1 else self._interleaved(parts)
+        passes_over_unknown_lines = isinstance(self.reader, StreamReader)
         try:
             for record, source.path, splitter in records:
                 self._splitter, source.array = splitter, splitter.arrays_opened
                 try:
+                    if passes_over_unknown_lines:
+                        self._refuse_other_format(record)
                     for event in read(record):
                         yield number(event)
                 except (InputError, *_WRONG_SHAPE) as error:
@@ -112,6 +116,12 @@ class Reading:
             yield from map(self._number, self.reader.finish() if at_end else self.reader.flush())
         except (StallwatchError, *_WRONG_SHAPE) as error:
             self._report.failed.append(Skipped(shown(self._source.path), self._reason(error)))
+
+    def _refuse_other_format(self, record: Any) -> None:
+        """A loop in lines that were passed over in silence would be reported as no loop."""
+        other = None if self.reader.recognises(record) else reader_for(record)
+        if other and not other.generic:
+            raise InputError(f"a record of the format {other.name}, in a file that is read as {self.reader.name}")
 
     def _all_events(self, parts: list[Part]) -> Iterator[Event]:
         yield from self.read(parts)

@@ -1,7 +1,7 @@
 """Message lists of OpenAI (Chat and Responses) and Anthropic: bare, in a request body, or in a record of a data set."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from stallwatch.errors import InputError
@@ -11,6 +11,7 @@ from stallwatch.interop.loose import Json, as_name, as_object, as_objects, as_ti
 from stallwatch.interop.messages import ROLES, Message, read_message, read_response
 from stallwatch.interop.usage import read_usage
 from stallwatch.readers.reader import Source
+from stallwatch.readers.rewritten import Rewritten
 from stallwatch.readers.transcript import Transcript
 from stallwatch.readers.transcript_readers import StreamReader
 
@@ -30,6 +31,7 @@ class _Conversation:
     history_length: int = 0
     history_print: int = 0
     reply_length: int = 0
+    rewritten: Rewritten = field(default_factory=Rewritten)
 
 
 class MessagesReader(StreamReader[_Conversation]):
@@ -54,6 +56,8 @@ class MessagesReader(StreamReader[_Conversation]):
         raise InputError("neither a message nor a list of messages")
 
     def close(self, run: _Conversation) -> Iterable[Event]:
+        for raw in run.rewritten.release():
+            _tell(run, raw)
         run.transcript.end("completed" if run.transcript.has_answered else None)
         return run.transcript.finish()
 
@@ -65,8 +69,11 @@ class MessagesReader(StreamReader[_Conversation]):
         if key not in self.runs:
             yield from self.open(key, self._begin(name, _essence([raw])))
         self.runs.move_to_end(key)
-        _tell(self.runs[key], raw)
-        yield from self.runs[key].transcript.take()
+        run = self.runs[key]
+        # An array is written in one go, so only a log that is appended to holds a stretch twice.
+        for message in [raw] if self.source.array else run.rewritten.sift(raw):
+            _tell(run, message)
+        yield from run.transcript.take()
 
     def _read_history(self, history: list[Json], record: Json, record_print: int) -> Iterator[Event]:
         if self.copies.is_copy(record_print):
