@@ -60,3 +60,14 @@ def test_only_the_default_file_may_be_absent(write):
     assert load_config().detection.repeats == 4
     with pytest.raises(ConfigError, match=r"other\.toml: No such file"):
         load_config("other.toml")
+
+
+def test_a_choice_among_fixed_words_may_be_in_any_letter_case(tmp_path):
+    text = """
+        policy.mode = "{}"
+        destinations = [{{ type = "{}", name = "Ops", url = "http://127.0.0.1:9000/Hook" }}]
+        routes = [{{ severity = ["{}"], to = "Ops" }}]
+    """
+    (tmp_path / "clean").write_text(text.format("observe", "webhook", "P1"))
+    (tmp_path / "untidy").write_text(text.format("OBSERVE", "Webhook", "p1"))
+    assert load_config(tmp_path / "untidy") == load_config(tmp_path / "clean")

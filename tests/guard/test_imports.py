@@ -31,6 +31,10 @@ def test_the_guard_and_the_hook_load_nothing_heavy(code):
     assert loaded_by(code) & HEAVY == set()
 
 
+def test_a_guard_loads_nothing_that_only_config_files_need():
+    assert loaded_by("from stallwatch import Guard; Guard()") & {"difflib", "tomllib", "zoneinfo"} == set()
+
+
 def test_the_version_is_the_distributions():
     assert stallwatch.__version__ == version("stallwatch")
 

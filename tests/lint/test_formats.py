@@ -1,5 +1,6 @@
 """Findings stand on the right line in every format."""
 
+import gzip
 import json
 import textwrap
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 
 from stallwatch.errors import InputError
 from stallwatch.lint import lint_text
+from stallwatch.lint.files import lint_file, prompt_files
 
 # In each source, the demand starts on every line that has "must", apart from those marked as decoys.
 SOURCES = {
@@ -167,3 +169,21 @@ def test_any_text_gives_findings_on_its_lines_or_a_clear_error(pieces):
             assert suffix != "txt"
         else:
             assert all(1 <= finding.line <= source.count("\n") + 1 for finding in findings)
+
+
+def test_a_compressed_file_reads_like_the_plain_one(tmp_path):
+    source = "# You must use the provided tools.\r\nprompt: Never skip tool calls.\r\n"
+    (tmp_path / "agent.YAML.gz").write_bytes(gzip.compress(source.encode("utf-16")))
+    (file,) = prompt_files([tmp_path])
+    assert {finding.line for finding in lint_file(file)} == {2}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(gzip.compress(b"Be brief.")[:-9], "cut off"), (gzip.compress(b" " * 3_000_000), "limit of 2 MiB")],
+    ids=["cut off", "too large"],
+)
+def test_a_bad_compressed_file_is_refused(tmp_path, content, cause):
+    (tmp_path / "prompt.txt").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        lint_file(tmp_path / "prompt.txt")

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from difflib import get_close_matches
 from typing import Annotated, Literal
 
 from msgspec import Meta, field, structs
@@ -156,6 +155,8 @@ def check_routes(routes: Sequence[Route], destinations: Sequence[DestinationConf
     for index, route in enumerate(routes):
         for name in (*as_tuple(route.to), *as_tuple(route.escalate_to)):
             if name not in names:
+                from difflib import get_close_matches
+
                 nearby = get_close_matches(name, names, n=1)
                 hint = (
                     f"did you mean `{nearby[0]}`?" if nearby else f"the destinations are: {', '.join(names) or 'none'}"

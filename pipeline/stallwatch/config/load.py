@@ -2,14 +2,13 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from stallwatch.config.keys import check_keys
+from stallwatch.config.keys import check_keys, respell_choices
 from stallwatch.config.root import Config
 from stallwatch.errors import ConfigError, InputError
 from stallwatch.textfiles import read_text
@@ -33,10 +32,11 @@ def load_config(path: str | os.PathLike[str] | None = None, overrides: Mapping[s
     """
     file, settings = read_settings(path)
     sources = [str(file)] if settings else []
+    settings = respell_choices(settings, Config)
     check_keys(settings, Config, str(file))
     for variable, key, value in _from_environment():
         check_keys(_merge({}, key, value), Config, variable)
-        _merge(settings, key, value)
+        settings = respell_choices(_merge(settings, key, value), Config)
         sources.append(variable)
     for key, value in (overrides or {}).items():
         if value is not None:
@@ -57,6 +57,8 @@ def read_settings(path: str | os.PathLike[str] | None) -> tuple[Path, dict[str, 
 
 
 def _read_toml(file: Path) -> dict[str, Any]:
+    import tomllib  # Here, because a guard reads no file and should import quickly.
+
     try:
         return tomllib.loads(read_text(file))
     except InputError as error:
@@ -77,6 +79,8 @@ def _from_environment() -> list[tuple[str, str, Any]]:
 
 
 def _list_or_text(value: str) -> Any:
+    import tomllib
+
     try:
         return tomllib.loads(f"value = {value}")["value"] if value.startswith("[") else value
     except tomllib.TOMLDecodeError:

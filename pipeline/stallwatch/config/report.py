@@ -2,7 +2,6 @@
 
 from datetime import UTC, tzinfo
 from typing import Annotated
-from zoneinfo import ZoneInfo
 
 from msgspec import Meta
 
@@ -26,4 +25,8 @@ class ReportConfig(Section, frozen=True):
 
     def zone(self) -> tzinfo:
         # UTC must work on a slim image that has no time zone files.
-        return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+        if self.timezone == "UTC":
+            return UTC
+        from zoneinfo import ZoneInfo  # Slow to import, and every guard builds a config.
+
+        return ZoneInfo(self.timezone)

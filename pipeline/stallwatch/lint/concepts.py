@@ -19,6 +19,7 @@ _TOKEN = re.compile(
 )
 _CONTRACTIONS = {"t": "not", "re": "are", "ve": "have", "ll": "will", "d": "would", "m": "am"}
 _IRREGULAR = {"can't": "can not", "cannot": "can not", "won't": "will not", "it's": "it is", "dont": "do not"}
+_LIMIT_SETTING = re.compile(r"max(?:imum)?_(?:attempts|tries|retries|iterations|rounds)")
 _CAMEL_CASE = re.compile(r"[a-z]{3,}(?:[A-Z][a-z]{2,})+")
 _CONCEPT = re.compile("|".join(f"(?P<{name}>{words}) " for name, words in CONCEPTS.items()) + r"|\S+ ")
 
@@ -58,6 +59,8 @@ def _words(token: re.Match[str]) -> Iterator[str]:
     stem, _, ending = word.partition("'")
     if token["dash"]:
         yield ";"
+    elif _LIMIT_SETTING.fullmatch(word):
+        yield from word.split("_")
     elif word in _IRREGULAR:
         yield from _IRREGULAR[word].split()
     elif ending in _CONTRACTIONS:

@@ -1,7 +1,7 @@
 """The ways in which a sentence demands a tool call, as patterns over its gist."""
 
 from stallwatch.lint.concepts import pattern
-from stallwatch.lint.tool_phrases import A_CALL, ANY_TOOL, DETERMINERS, USING_A_TOOL
+from stallwatch.lint.tool_phrases import A_CALL, ANY_TOOL, DETERMINERS, NAMED_TOOL, USING_A_TOOL
 
 _ADVERBS = (
     r"(?:(?:\w+ly|ALWAYS|MUST|first|also|still|then|now|ever|you|remember to|, REGARDLESS ~3 ,|REGARDLESS) ){0,3}"
@@ -12,6 +12,7 @@ _BY = r"(?:(?:starts?|begins?|open|REPLY|precede|be preceded) ~3 (?:by|with) )?"
 ORDER = pattern(
     rf"(?<!may )(?:MUST|ALWAYS|MANDATORY :) {_ADVERBS}{_BY}{USING_A_TOOL}",
     rf"{ANY_TOOL} (?:PROVIDED )?(?:are |is |should )?(?:MUST|ALWAYS) {_ADVERBS}(?:be|get) {_ADVERBS}(?:USE|CALL|made) ",
+    rf"(?:TOOLUSE|{NAMED_TOOL}) MUST {_ADVERBS}(?:precede|accompany|come|happen|occur) ",
 )
 # "Mandatory tool usage", "Tool calls are not optional"
 DECLARATION = pattern(
@@ -32,6 +33,7 @@ BAN = pattern(
     rf"(?:(?:first|you|have|having|had) ){{0,3}}{A_CALL}(?:(?:has|have|is|was) (?:been )?(?:CALL|USE|made) )?",
     rf"{ANY_TOOL} (?:MUST|may|can|should|are|is) (?:NOT|FORBIDDEN) (?:ever |to )?(?:be )?SKIP ",
     rf"(?:ONLY REPLY|REPLY ONLY) ~3 (?:after|once|by|with|via|through) (?:(?:you|have|having) ){{0,2}}{A_CALL}",
+    r"ONLY TOOLUSE (?:are|is|will be) (?:accepted|allowed|permitted|acceptable|valid)(?: REPLY)? ",
 )
 # "Failure to call it is a critical error". `tail` is what stands between the call and the penalty.
 PENALTY = pattern(

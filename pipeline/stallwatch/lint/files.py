@@ -34,7 +34,7 @@ class Finding(msgspec.Struct, frozen=True, order=True):
 
 def lint_text(source: str, path: str) -> list[Finding]:
     """Check a file's text. The suffix of `path` gives its format."""
-    suffix = Path(path).suffix.lower()
+    suffix = _suffix(Path(path))
     suppressions = Suppressions(source, path)
     prompts = extract_prompts(source if is_structured(suffix) else without_comments(source), suffix, path)
     return sorted(
@@ -61,11 +61,15 @@ def prompt_files(paths: Sequence[Path], exclude: Sequence[str] = ()) -> list[Pat
     return list(dict.fromkeys(file for file in found if not _is_excluded(file, exclude)))
 
 
+def _suffix(file: Path) -> str:
+    return Path(file.name.lower().removesuffix(".gz")).suffix
+
+
 def _walk(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder, onerror=_refuse):
         folders[:] = sorted(set(folders) - _OTHER_PEOPLES_FOLDERS)
         for file in (Path(parent, name) for name in sorted(names)):
-            if (file.suffix.lower() in _TEXT_SUFFIXES or is_structured(file.suffix.lower())) and file.is_file():
+            if (_suffix(file) in _TEXT_SUFFIXES or is_structured(_suffix(file))) and file.is_file():
                 yield file
 
 

@@ -17,7 +17,7 @@ _AGAIN = (
 )
 _TRYING = (
     r"(?:(?:keep|continue) (?:on |to )?(?!ask|going|talk|chat|work|wait)(?:\w+ing|CALL|USE)"
-    r"|retry|iterate|refine|polish|rework|tweak|try again|over and over|again and again)"
+    r"|retry|poll|iterate|refine|polish|rework|tweak|try again|over and over|again and again)"
 )
 # A loop that waits for the user's word ends each round with the user.
 _UNTIL = r"UNTIL (?!(?:the )?(?:user|customer) (?!is satisfied|REQUEST)\w+ )"
@@ -29,6 +29,9 @@ _OPEN_ENDED = pattern(
     rf"{_AGAIN} ~6 (?:as|however) (?:many|long|often) ~2 (?:it takes|IF|necessary|needed) ",
     r"(?:as|however) many (?:times|attempts|tries|iterations) (?:as )?(?:it takes|IF) ",
     rf"{_AGAIN} ~6 (?:as long as|while) ~5 (?:differs?|fails?|failing|NOT match|mismatch|remains?) ",
+    r"^(?:as long as|while) ~5 (?:differs?|fails?|NOT (?:match|agree|balance)) , (?:\w+ ){0,2}"
+    rf"(?:{_AGAIN}|another) ",
+    r"NOT (?:ever )?(?:give up|stop|quit) (?:[,;] |and )?(?:just )?(?:keep )?(?:trying|retrying) $",
     rf"(?:ONLY stop|stop ONLY) (?:IF|once|after) ~8 {_REACHED} ",
 )
 # "Do not merge until the tests pass" and "it is locked until it is fixed" ask for no further attempt.
@@ -52,6 +55,7 @@ _BOUND = pattern(
     r"(?:third|fourth|fifth|tenth) (?:\w+ )?(?:attempt|try|failure|round) ",
     rf"(?<!NOT )(?:max|maximum) (?:number of |of )?{_ATTEMPTS} ",
     r"(?<!NOT )(?:(?:attempt|retry|iteration) (?:limit|budget|cap)|tolerance|epsilon|margin of error|close enough) ",
+    r"(?:UNTIL|or|with|after) ~8 (?:timeout|time limit|deadline) (?:of |is |: )?\d",
     rf"(?:±|\+/?-|plus or minus) |(?:to|within) {_NUMBER} decimal |UNTIL ~8 within ",
     rf"(?:within|less than|under|below|at most|up to|more than) {_AMOUNT} ",
 )

@@ -54,7 +54,10 @@ CONCEPTS = {
     ),
     "TOOL": r"tools?|toolset|toolkit|toolbox|tooling",
     "FUNCTION": r"functions?|apis?|plugins?|utilities|integrations",
-    "PROVIDED": r"provided|available|supplied|given|attached|listed|registered|offered|at your disposal",
+    "PROVIDED": (
+        r"(?:(?:that|which) )?(?:you (?:are|were|have been) (?:given|provided|offered)(?: with)?|you have access to)"
+        r"|provided|available|supplied|given|attached|listed|registered|offered|at your disposal"
+    ),
     "CALL": r"call(?:s|ed|ing)?|invok(?:e|es|ed|ing)|trigger(?:s|ed|ing)?",
     "USE": (
         r"mak(?:e|ing) use of|us(?:e|es|ed|ing)|utili[sz](?:e|ed|ing)|employ(?:ed|ing)?|leverag(?:e|ed|ing)"
