@@ -1,10 +1,11 @@
+import json
 import pickle
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from stallwatch import AgentPausedError, Budget, ConfigError, Guard, load_config
+from stallwatch import AgentPausedError, Budget, ConfigError, Guard, Verdict, load_config
 from stallwatch.detect import Detector, SessionTracker
 from stallwatch.events import decode_event
 
@@ -187,3 +188,40 @@ def test_the_fleet_raises_the_same_alerts_from_what_is_reported(fleet_stub):
         assert [alert for line in lines for alert in tracker.observe(decode_event(line), 0)] == guard.alerts
 
     check()
+
+
+ROWS = {"rows": [{"id": 1, "note": "off\nby 0.01"}, {"id": 2}], "total": 2}
+EMBEDDINGS = {
+    "embed": lambda result, verdict: verdict.embed(result),
+    "last field": lambda result, verdict: {**result, "warning": verdict.message} if verdict.message else result,
+    "first field": lambda result, verdict: {"alert": verdict.message, **result} if verdict.message else result,
+    "inside a field": lambda result, verdict: {"output": verdict.embed("failed"), **result},
+    "content block": lambda result, verdict: [
+        {"type": "text", "text": text} for text in (json.dumps(result), verdict.message) if text
+    ],
+}
+
+
+@pytest.mark.parametrize("written", [lambda value: value, json.dumps], ids=["value", "json"])
+@pytest.mark.parametrize("way", EMBEDDINGS)
+def test_our_warning_is_no_news_wherever_it_is_put(way, written):
+    guard, verdict, seen = Guard(), Verdict("continue"), []
+    for _ in range(5):
+        result = verdict.embed(written(ROWS)) if way == "embed" else written(EMBEDDINGS[way](ROWS, verdict))
+        verdict = guard.tool_call("check", {"row": 7}, result)
+        seen.append(verdict.action)
+    assert seen == ["continue", "continue", "nudge", "pause", "pause"]
+
+
+def test_a_warning_in_a_field_does_not_hide_the_news_after_it():
+    guard = Guard()
+    for page in ("alpha", "bravo", "charlie", "delta", "echo"):
+        result = {"alert": "[stallwatch] Half of the budget is spent.", "text": f"The next chapter is {page}."}
+        assert guard.tool_call("next_page", {}, result).action == "continue"
+
+
+def test_an_unknown_keyword_is_logged_and_the_step_still_counts(caplog):
+    guard = Guard()
+    seen = [guard.tool_call("check", {}, "same", attempt_number=n).action for n in range(4)]
+    assert seen == ["continue", "continue", "nudge", "pause"]
+    assert caplog.text.count("no argument `attempt_number`") == 1

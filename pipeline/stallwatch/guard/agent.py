@@ -1,6 +1,7 @@
 """What a session's guard and a sub-agent's guard have in common: verdicts on one agent's steps."""
 
 import functools
+import inspect
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
@@ -30,10 +31,18 @@ active_guard: "ContextVar[AgentGuard | None]" = ContextVar("stallwatch_guard", d
 
 def _never_raises(method: Callable[Params, Verdict]) -> Callable[Params, Verdict]:
     has_logged = False
+    parameters = frozenset(inspect.signature(method).parameters)
+    ignored: set[str] = set()
 
     @functools.wraps(method)
     def careful(*args: Params.args, **kwargs: Params.kwargs) -> Verdict:
         nonlocal has_logged
+        # As in an event, an unknown field must not lose the step: budgets would then never be reached.
+        for name in kwargs.keys() - parameters:
+            del kwargs[name]
+            if name not in ignored:
+                ignored.add(name)
+                log.warning("Guard.%s has no argument `%s`, and ignores it", method.__name__, name)
         try:
             return method(*args, **kwargs)
         except Exception:

@@ -8,6 +8,7 @@ import msgspec
 from stallwatch.errors import ConfigError
 from stallwatch.events import UNKNOWN, Budget, SessionStart, Status, ToolCall, Turn
 from stallwatch.events.limits import MAX_COUNT, MAX_NAME_CHARS
+from stallwatch.events.notices import without_notices
 from stallwatch.events.text import clip_text
 from stallwatch.events.values import as_text, parse_if_json
 from stallwatch.guard.snapshot import snapshot
@@ -66,7 +67,7 @@ def call_event(
         session_id=UNKNOWN,
         tool=name(tool) or UNKNOWN,
         args=snapshot(parse_if_json(args)),
-        result=snapshot(result),
+        result=without_notices(snapshot(result)),
         status=_status(status, result),
         duration_ms=amount(duration_ms),
         call_id=name(call_id),
