@@ -546,3 +546,23 @@ def stepping_through_a_loop_of_machine_code(s, rng):
 def same_call_while_the_state_moves_on(s, rng):
     for word in WORDS:
         s.say("", state={"current": word}).call("advance", {}, {"ok": True})
+
+
+@healthy
+def short_questions_that_differ_in_one_word(s, rng):
+    for word in WORDS:
+        s.say(f"Which {word} would you like?").user(word[::-1])
+
+
+@healthy
+def every_item_succeeds_after_retries(s, rng):
+    for word in WORDS:
+        for _ in range(rng.randint(0, 3)):
+            s.step("put", {"file": word}, "Error: connection reset", status="error")
+        s.step("put", {"file": word}, "Uploaded.")
+
+
+@healthy
+def same_move_on_a_board_of_numbers(s, rng):
+    for _ in range(60):
+        s.step("slide", {"way": "left"}, " ".join(str(2 ** rng.randint(1, 6)) for _ in range(16)))

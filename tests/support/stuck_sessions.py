@@ -564,3 +564,15 @@ def difference_that_hovers_above_a_stated_limit(s, rng):
     for n in range(30):
         s.step("style", {"margin": n}, "Saved")
         s.step("compare", {}, f"FAIL: {rng.uniform(4, 5):.2f}% of pixels differ (allowed 0.1%)")
+
+
+@stuck("repeated_question", 4)
+def same_question_and_same_answer(s, rng):
+    for _ in range(8):
+        s.say("Which account should I use?").user("Savings.")
+
+
+@stuck("nothing_new", 10)
+def fresh_cursors_give_the_same_page(s, rng):
+    for _ in range(14):
+        s.step("list", {"cursor": random_id(rng)}, {"names": WORDS[:9], "next": random_id(rng)})

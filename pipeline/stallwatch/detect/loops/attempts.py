@@ -106,12 +106,21 @@ def _excuse(call: Call, like: Step | None, change: Change) -> Finding | None:
 
 def _what_the_new_value_changes(call: Call, words: tuple[str, ...], closest: Step, twin: Step | None) -> Change:
     """A value from a list is the next item of a batch. One from nowhere that changes no answer is noise."""
-    if twin and twin.outcome != call.step.outcome and call.reading.tone is Tone.CONTENT and _has_ids(call):
+    is_content = call.reading.tone is Tone.CONTENT
+    if is_content and (twin is None or wording.SEARCH_OR_CURSOR.match(_changed_line(call.step.gist, closest.gist))):
+        # Another window on a known text, or another way to the same hits, is no new item.
+        call.track.works_through_list = False
+        return Change.RETARGETED
+    if is_content and twin and twin.outcome != call.step.outcome and _has_ids(call):
         # Another question got another id, which may be just what was asked for.
         call.track.works_through_list = True
         return Change.RETARGETED
     is_alike = changes.is_alike(call.step.gist, closest.gist, call.rules.similarity)
     return Change.REWORDED if not call.is_next_item(words, closest) and is_alike else Change.RETARGETED
+
+
+def _changed_line(gist: str, earlier: str) -> str:
+    return next((line for line in gist.split("\n") if line not in earlier), "").lower()
 
 
 def _has_ids(call: Call) -> bool:

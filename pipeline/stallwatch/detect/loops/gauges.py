@@ -4,7 +4,7 @@ from stallwatch.detect.loops import results, waiting, weights, wording
 from stallwatch.detect.loops.call import Call, Finding, hash_text
 from stallwatch.detect.loops.changes import Change
 from stallwatch.detect.loops.memory import Gauge, Step
-from stallwatch.detect.loops.results import Tone
+from stallwatch.detect.loops.results import Reading, Tone
 from stallwatch.detect.loops.trends import WINDOW, counts_up, is_trending
 
 _MAX_GAUGES = 4
@@ -23,10 +23,7 @@ def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
     chases = bool(reading.gap) or reading.tone is Tone.FAILED or is_open_ended
     if not (earlier or chases or reading.gap == 0):
         return None
-    written = wording.NUMBER.findall(reading.masked)[:_MAX_COLUMNS]
-    if reading.gap is not None:
-        written.insert(0, str(reading.gap))
-    if not written:
+    if not (written := _numbers_in(reading, chases=chases)):
         return None
     gauge = _take_reading(call, [float(number.replace(",", "")) for number in written], earlier, is_open_ended)
     if len(gauge.readings) == 1:
@@ -47,6 +44,14 @@ def judge_numbers(call: Call, earlier: Step | None) -> Finding | None:
         return Finding("watching a number", novelty=1.0)
     pattern = "unreachable_target" if chases else "nothing_new"
     return Finding("numbers that move but get nowhere", pattern, like=earlier, gauge=gauge)
+
+
+def _numbers_in(reading: Reading, *, chases: bool) -> list[str]:
+    """The gap first, if there is one."""
+    written = wording.NUMBER.findall(reading.masked)
+    if len(written) > _MAX_COLUMNS and not chases:
+        return []  # A table or a board is data.
+    return ([] if reading.gap is None else [str(reading.gap)]) + written[:_MAX_COLUMNS]
 
 
 def _take_reading(call: Call, numbers: list[float], earlier: Step | None, is_open_ended: bool) -> Gauge:

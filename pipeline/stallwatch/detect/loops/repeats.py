@@ -21,6 +21,9 @@ def judge_same_action(call: Call, same_action: list[Step]) -> Finding:
     if twin:
         return _judge_repeat(call, twin)
     novelty = call.learn()
+    clues = call.track.calls.clues
+    if not call.has_failed and clues and clues[-1].failed and clues[-1].seq == same_action[-1].mark.seq:
+        call.track.calls.drain(0.0)  # The retries were worth it.
     if not call.has_failed or len(call.text or "") > results.SHORT_CHARS:
         return call.news(novelty, "the same call gave another result")
     if not novelty and (same_error := call.same_outcome()):

@@ -25,7 +25,7 @@ _SHORT_CHARS = 160
 _NOTHING_NEW = 0.1
 _LITTLE_NEW = 0.34
 _ANNOUNCEMENT_WEIGHT = 0.35
-_PERHAPS_UNANSWERED = 0.6
+_PERHAPS_UNANSWERED = 0.4
 
 
 def learn_message(talk: Talk, text: str, similarity: float) -> float:
@@ -40,7 +40,8 @@ def learn_message(talk: Talk, text: str, similarity: float) -> float:
         novelty = max(novelty, 0.5)  # A message that counts is getting somewhere.
     elif new and short:
         close = process.extractOne(short, talk.recent, scorer=fuzz.ratio, score_cutoff=similarity * 100)
-        if close and len(words) > 2 and compare(short, close[0], similarity)[0] is Change.RETARGETED:
+        has_words = len(words) > 2 or short.isascii()
+        if close and has_words and compare(short, close[0], similarity)[0] is Change.RETARGETED:
             novelty = max(novelty, 0.5)  # The same sentence about something else.
         elif close:
             novelty = min(novelty, _NOTHING_NEW)
@@ -57,7 +58,7 @@ def weigh_message(talk: Talk, text: str, request: Request, similarity: float) ->
     novelty = learn_message(talk, text, similarity)
     weight = 1.0 if novelty <= _NOTHING_NEW else 0.5 if novelty <= _LITTLE_NEW else 0.0
     if request.replies > talk.replies:
-        return _after_reply(text, request, weight, novelty) if weight else _news("answers the user", novelty)
+        return _after_reply(talk, text, request, weight, novelty) if weight else _news("answers the user", novelty)
     if (
         len(text) <= _SHORT_CHARS
         and wording.ANNOUNCES.search(text.lower())
@@ -71,13 +72,13 @@ def weigh_message(talk: Talk, text: str, request: Request, similarity: float) ->
     return _news("a new message", novelty)
 
 
-def _after_reply(text: str, request: Request, weight: float, novelty: float) -> Finding:
+def _after_reply(talk: Talk, text: str, request: Request, weight: float, novelty: float) -> Finding:
     reply, earlier_reply = _content_words(request.text), _content_words(request.previous_text)
     user_adds_nothing = reply <= earlier_reply and not is_unknown(request.text)
     if _QUESTION_MARKS.search(text) and (user_adds_nothing or not wording.OFFERS_MORE.search(text.lower())):
         # A user who answers in the same words again, or with one of the choices, has answered.
         was_answered = user_adds_nothing or reply & earlier_reply or reply & _content_words(text)
-        weight *= 1 if was_answered else _PERHAPS_UNANSWERED
+        weight *= 1 if was_answered or not talk.evidence.count else _PERHAPS_UNANSWERED
         return Finding("asks what was just answered", "repeated_question", weight, novelty=novelty)
     if user_adds_nothing and not wording.ASKS_AGAIN.search(request.text):
         return Finding("neither side says anything new", "repeated_message", weight, novelty=novelty)

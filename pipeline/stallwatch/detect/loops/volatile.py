@@ -33,10 +33,11 @@ _LABELS = {
     "ids": (
         rf"(?:request|req|trace|span|correlation|run|chunk|call|event)[ _-]?id{_VALUE_FOLLOWS}[\w-]+"
         rf"|(?:pid|id|nonce|seed|ref|reference|revision|etag){_VALUE_FOLLOWS}[a-z_-]{{0,8}}\d[\w-]*"
+        r"|(?<=created |started )[a-z]+ #?\d{3,}\b"
     ),
     "counters": (
         rf"(?:attempt|retry|retries|try|poll|request|call|check)s?(?:_?count)?{_VALUE_FOLLOWS}\d+\b"
-        r"""|tokens["']?[:=] ?\d+"""
+        r"""|(?:tokens|moves)["']?[:=] ?\d+"""
     ),
 }
 
@@ -54,7 +55,7 @@ _MAY_BE_VOLATILE = re.compile(r"[0-9]|tmp")
 _MAY_HAVE_FORM = re.compile(r"\d(?:[a-z:µ]|\d{3}|-\d|\.\d+\.| [mµuns])|tmp|[a-f]{3}\d|[a-f]{2}\d{3}")
 _MAY_HAVE_LABEL = re.compile(
     r"id[\"' :=#]|tr(?:y|ies)|attempt|poll|request|call|check|nonce|seed|time|took|elaps|durat|laten"
-    r"|ref|revision|etag|millis|seconds|tokens"
+    r"|created|started|moves|ref|revision|etag|millis|seconds|tokens"
 )
 _WITH_DIGITS = re.compile(r"(?<!\w)[^\W\d]*+\d\w*")
 

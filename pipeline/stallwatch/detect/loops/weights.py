@@ -9,7 +9,7 @@ LAP = 1.5
 LEAST_FOR_REPEAT = 0.2
 LEAST_FOR_FAILED_REPEAT = 0.7
 # The agent changed something and the same check failed in the same way.
-FAILURE_AFTER_CHANGE = 0.5
+FAILURE_AFTER_CHANGE = 0.65
 NEAR_DUPLICATE = 1.0
 NEAR_DUPLICATE_APART = 0.6
 SAME_ERROR = 0.7

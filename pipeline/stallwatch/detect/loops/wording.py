@@ -60,6 +60,7 @@ _GAP_THEN_NUMBER = re.compile(rf"(?<![a-z])(?:{_GAP_WORDS})(?![a-z])[^\d\n/§]{{
 _NUMBER_THEN_GAP = re.compile(rf"({NUMBER.pattern})[^\d\n/§]{{1,16}}(?:{_GAP_WORDS}|off|short|over|apart)\b")
 
 PAGING = re.compile(r"page|offset|skip|start|from|line|cursor|chunk|range|\bsed\b|\btail\b")
+SEARCH_OR_CURSOR = re.compile(r"(?:q|\w*query|search\w*|question|keywords?)=\S+ \S+ |\w*(?:cursor|page_?token|after)=")
 SLEEP = re.compile(r"\b(?:sleep|wait)\b\W{1,4}(?:-\w+ )?[1-9]")
 DURATION_NAME = re.compile(r"sec|ms\b|milli|minute|duration|delay|time")
 DOES_NOTHING = re.compile(
