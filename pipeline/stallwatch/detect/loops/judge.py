@@ -21,7 +21,7 @@ def judge_call(call: Call) -> Finding:
         return _without_arguments(call)
     if len(text) <= results.SHORT_CHARS:
         reading = call.reading
-        step.steady_outcome = hash_text(reading.masked, call.event.status != "ok")
+        step.steady_outcome = hash_text(results.in_fixed_order(reading.masked), call.event.status != "ok")
         if not call.has_failed and (reading.tone is not Tone.CONTENT or actions.is_note(call.event.args)):
             step.waits = waiting.is_pause(call)
             step.is_aside = step.waits or _is_note(call)

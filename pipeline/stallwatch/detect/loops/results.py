@@ -161,8 +161,11 @@ def shape_of(masked: str, action: str) -> str:
 def steady_text(text: str, *, without_numbers: bool) -> str:
     """A long result without its volatile parts, its lines in a fixed order."""
     start = text[:_MAX_MASKED_CHARS].lower()
-    lines = (mask_digits(start) if without_numbers else _steady(start)).split("\n")
-    return "\n".join(sorted(lines)) + text[_MAX_MASKED_CHARS:]
+    return in_fixed_order(mask_digits(start) if without_numbers else _steady(start)) + text[_MAX_MASKED_CHARS:]
+
+
+def in_fixed_order(text: str) -> str:
+    return "\n".join(sorted(text.split("\n"))) if "\n" in text else text
 
 
 def names_something(masked: str) -> bool:
