@@ -71,6 +71,14 @@ def test_our_own_warning_is_not_news():
     assert len(pages_of(script)) == 1
 
 
+def test_news_from_a_note_ends_a_nudge():
+    script = repeating(3)
+    for n in range(4):
+        script.step("todo", {"todos": ["look up"]}, f"The list now has an entry on {'abcd'[n] * 5}")
+    detector, state, _ = run(script)
+    assert detector.suspicion(state) is None
+
+
 def test_thresholds_by_task_type_and_tool():
     config = DetectionConfig(task_types={"demo": TaskTypeRules(repeats=6)}, tools={"li*": ToolRules(repeats=9)})
     assert pages_of(repeating(12), config)[0].evidence["repeats"] == 6

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from stallwatch.detect import Detector, SessionTracker, decode_state, encode_state
+from stallwatch.detect import Detector, SessionState, SessionTracker, decode_state, encode_state
 from stallwatch.detect.seen import has_seen, mark_seen
 from stallwatch.events import ToolCall, Turn
 from tests.support.detection import alerts_of, pages_of, run
@@ -60,6 +60,20 @@ def test_batches_with_a_save_and_restore_between_them_change_nothing(script, bat
         saved = encode_state(*tracker.take_changes().changed)
     _, state, expected = run(script)
     assert (alerts, saved) == (expected, encode_state(state))
+
+
+@given(scripts(), scripts(), st.integers(0, 99))
+def test_the_guards_questions_can_be_asked_at_any_step_and_change_nothing(first, second, seed):
+    turns = [iter(first.events)] * len(first.events) + [iter(second.events)] * len(second.events)
+    random.Random(seed).shuffle(turns)
+    detector, state = Detector(), SessionState(session_id="s1")
+    for seq, event in enumerate(map(next, turns)):
+        before = encode_state(state)
+        detector.suspicion(state, event.agent)
+        if isinstance(event, ToolCall):
+            detector.futile_retry(state, event.tool, event.args, event.agent)
+        assert encode_state(state) == before
+        detector.observe(state, replace(event, seq=seq), event.ts)
 
 
 @given(scripts())

@@ -225,3 +225,12 @@ def test_an_unknown_keyword_is_logged_and_the_step_still_counts(caplog):
     seen = [guard.tool_call("check", {}, "same", attempt_number=n).action for n in range(4)]
     assert seen == ["continue", "continue", "nudge", "pause"]
     assert caplog.text.count("no argument `attempt_number`") == 1
+
+
+def test_a_caller_who_runs_a_blocked_call_anyway_is_paused():
+    with Guard("reconcile") as guard:
+        for _ in range(4):
+            guard.turn("Adjusting row 7")
+            guard.before_call("adjust", {"row": 7})
+            verdict = guard.tool_call("adjust", {"row": 7}, "off")
+    assert verdict.action == "pause"

@@ -17,16 +17,16 @@ _NOTICE_IN_JSON = re.compile(rf',\s{{0,40}}{_MEMBER}|{_MEMBER},\s*|(?:\\n| ){{1,
 
 def without_notices(result: Any) -> Any:
     """The result as the tool gave it. One that is nothing but a notice stays, since it shows a blocked call."""
-    if result is None or NOTICE_PREFIX not in as_text(result) or _is_notice(result):
+    if result is None or NOTICE_PREFIX not in as_text(result) or is_notice(result):
         return result
     return _strip(result)
 
 
 def _strip(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _strip(item) for key, item in value.items() if not _is_notice(item)}
+        return {key: _strip(item) for key, item in value.items() if not is_notice(item)}
     if isinstance(value, list):
-        return [_strip(item) for item in value if not _is_notice(item)]
+        return [_strip(item) for item in value if not is_notice(item)]
     if not isinstance(value, str) or NOTICE_PREFIX not in value:
         return value
     if value.startswith(("{", "[")):
@@ -35,7 +35,7 @@ def _strip(value: Any) -> Any:
     return stripped.lstrip("\n") if value.startswith(NOTICE_PREFIX) else stripped
 
 
-def _is_notice(value: Any) -> bool:
+def is_notice(value: Any) -> bool:
     if isinstance(value, dict) and value.keys() == {"type", "text"}:
         value = value["text"]
     return isinstance(value, str) and NOTICE_PREFIX in value and not _NOTICE.sub("", value).strip()

@@ -38,11 +38,15 @@ def weigh_call(call: Call, finding: Finding) -> Alarm | None:
         if poll.pages or not finding.weight:
             return poll
     weight = _within_response(call, finding)
-    if not weight or _was_asked_for(call, finding, weight):
-        return None
+    if not weight:
+        return track.call_alarm  # The response has been weighed already, and its alarm stands.
+    return None if _was_asked_for(call, finding, weight) else _add_evidence(call, finding, weight, limit)
+
+
+def _add_evidence(call: Call, finding: Finding, weight: float, limit: float) -> Alarm:
     like, mark = finding.like, call.step.mark
     is_recent = like and mark.turns - like.mark.turns <= _ONSET_WITHIN_TURNS
-    evidence = track.calls
+    evidence = call.track.calls
     evidence.add(_clue(call, finding, weight), like.mark if like and is_recent else mark)
     repeats = evidence.count + 1
     if finding.pattern in ("exact_repeat", "cycle"):

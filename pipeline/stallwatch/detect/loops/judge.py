@@ -6,6 +6,7 @@ from stallwatch.detect.loops.call import Call, Finding, hash_text
 from stallwatch.detect.loops.memory import Step
 from stallwatch.detect.loops.repeats import judge_same_action
 from stallwatch.detect.loops.results import Tone
+from stallwatch.events.notices import is_notice
 
 _FAILED_WITHOUT_TEXT = 1
 
@@ -13,7 +14,7 @@ _FAILED_WITHOUT_TEXT = 1
 def judge_call(call: Call) -> Finding:
     step, action, text = call.step, call.action, call.text
     same_action = [known for known in call.memory.steps if known.action == step.action] if step.action else []
-    if not text and results.is_only_notice(call.event.result):
+    if not text and is_notice(call.event.result):
         return _blocked(call, same_action)
     if text is None:
         return _without_result(call, same_action)

@@ -11,6 +11,7 @@ from xxhash import xxh32_hexdigest
 from stallwatch.detect.loops import wording
 from stallwatch.detect.loops.unknown import is_unknown
 from stallwatch.detect.loops.volatile import MASK, mask_digits, mask_volatile
+from stallwatch.events.notices import is_notice, without_notices
 from stallwatch.events.text import DIGEST_PREFIX, NOTICE_PREFIX
 from stallwatch.events.values import as_text
 
@@ -21,7 +22,6 @@ _RANKED_HITS = 3
 _BRIEF_CHARS = 48
 _MAX_MASKED_CHARS = 16_000
 
-_NOTICES = re.compile(rf"(?:\s|\\n){{0,8}}{re.escape(NOTICE_PREFIX)}[^\n]*")
 _RANKS = re.compile(r"^\W?\d{1,2}[.)\]] ", re.MULTILINE)
 _SCORES = re.compile(r"(?<=score)\W{1,3}0\.\d+")
 _EMPTY_LIST = re.compile(r"(?<!rors)(?<!ings)[\"']: ?\[\]")
@@ -57,6 +57,8 @@ def result_text(result: Any, nonces: Iterable[str] = ()) -> str | None:
     if result is None:
         return None
     text = as_text(result)
+    if NOTICE_PREFIX in text:
+        text = "" if is_notice(result) else as_text(without_notices(result))
     if text[:1] in "{[" and "\n" not in text:
         text = text.replace("},", "}\n").replace("[{", "[\n{").replace("}]", "}\n]").replace("\\n", "\n")
         if 0 < text.count('","') * _PARAGRAPH_CHARS < len(text):
@@ -65,18 +67,11 @@ def result_text(result: Any, nonces: Iterable[str] = ()) -> str | None:
         text = _SCORES.sub("", text)
     for nonce in nonces:
         text = text.replace(nonce, MASK)
-    if NOTICE_PREFIX in text:
-        text = _NOTICES.sub("", text)
     if "\n2" in text and _RANKS.search(text, 0, 200):
         # The same hits in another order are the same hits.
         text = _RANKS.sub("", text)
     text = text.rstrip()
     return None if is_unknown(text) else text
-
-
-def is_only_notice(result: Any) -> bool:
-    """Whether the guard answered in place of the tool."""
-    return isinstance(result, str) and result.startswith(NOTICE_PREFIX) and not _NOTICES.sub("", result).strip()
 
 
 def read(text: str, failed: bool) -> Reading:

@@ -80,7 +80,8 @@ def weigh_progress(track: Track, progress: float, mark: Mark, rules: Rules) -> A
     ):
         # The harness knows best: whatever looked like a loop is getting somewhere.
         track.calls.drain(weights.AFTER_NEWS)
-        track.talk, track.gauges, track.waiting_since, seen.revisits = None, [], None, 0
+        track.talk = track.call_alarm = track.waiting_since = None
+        track.gauges, seen.revisits = [], 0
     if not seen.slow_turns:
         return None
     level = seen.slow_turns / rules.stalled_turns

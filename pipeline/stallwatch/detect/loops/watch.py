@@ -123,7 +123,7 @@ class LoopWatch:
         alarm = call_alarms.weigh_call(call, finding)
         call.remember()
         is_informative = finding.keep < 1
-        if alarm or not call.step.is_aside:
+        if alarm or is_informative or not call.step.is_aside:
             track.call_alarm = alarm
         if track.talk:
             turn_alarms.take_back_talk(track, is_informative=is_informative)
