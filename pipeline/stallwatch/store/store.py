@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,7 +16,8 @@ from stallwatch.store import folder, history, schema, tables
 from stallwatch.store.connection import Connection
 from stallwatch.store.filter import Filter
 from stallwatch.store.records import Escalation, MetricPoint, Received
-from stallwatch.store.writer import TableWriter
+from stallwatch.store.write_check import WriteCheck
+from stallwatch.store.writer import Confirming, TableWriter
 
 _decode_alert = msgspec.json.Decoder(Alert).decode
 _decode_session = msgspec.json.Decoder(SessionSummary).decode
@@ -38,15 +39,15 @@ class Store:
     An insert is on disk when it returns, and storing a record again changes nothing.
     """
 
-    def __init__(self, connection: Connection, resources: ExitStack) -> None:
+    def __init__(self, connection: Connection, resources: ExitStack, confirming: Confirming = nullcontext) -> None:
         self._connection = connection
         self._resources = resources
-        self._events = TableWriter(connection, tables.EVENTS)
-        self._sessions = TableWriter(connection, tables.SESSIONS)
-        self._alerts = TableWriter(connection, tables.ALERTS)
-        self._escalations = TableWriter(connection, tables.ESCALATIONS)
-        self._dead_letters = TableWriter(connection, tables.DEAD_LETTERS)
-        self._metric_history = TableWriter(connection, tables.METRIC_HISTORY)
+        self._events = TableWriter(connection, tables.EVENTS, confirming)
+        self._sessions = TableWriter(connection, tables.SESSIONS, confirming)
+        self._alerts = TableWriter(connection, tables.ALERTS, confirming)
+        self._escalations = TableWriter(connection, tables.ESCALATIONS, confirming)
+        self._dead_letters = TableWriter(connection, tables.DEAD_LETTERS, confirming)
+        self._metric_history = TableWriter(connection, tables.METRIC_HISTORY, confirming)
 
     @classmethod
     def open(cls, config: Config, *, create: bool = True) -> Self:
@@ -64,7 +65,11 @@ class Store:
             schema.migrate(connection, create=create)
             if create:
                 schema.apply_retention(connection, config.store)
-            return cls(connection, resources.pop_all())
+            if config.store.clickhouse:
+                return cls(connection, resources.pop_all())
+            check = WriteCheck(connection, [*_SESSION_OF_ROW, tables.METRIC_HISTORY.name])
+            resources.callback(check.close)
+            return cls(connection, resources.pop_all(), check.confirming)
 
     def close(self) -> None:
         self._resources.close()

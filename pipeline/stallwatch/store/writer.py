@@ -1,19 +1,24 @@
 """Group commit. An insert costs about the same for one row as for a thousand, so waiting callers share one."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from time import time_ns
 from typing import Generic
 
 from stallwatch.store.connection import Connection
 from stallwatch.store.tables import Record, Row, Table
 
+# Encloses an insert, and raises if it cannot be trusted.
+Confirming = Callable[[], AbstractContextManager[None]]
+
 
 class TableWriter(Generic[Record]):
     """Runs one insert at a time. Rows that come meanwhile go together in the next."""
 
-    def __init__(self, connection: Connection, table: Table[Record]) -> None:
+    def __init__(self, connection: Connection, table: Table[Record], confirming: Confirming = nullcontext) -> None:
+        self._confirming = confirming
         self._connection = connection
         self._table = table
         self._waiting: list[Row] = []
@@ -50,7 +55,7 @@ class TableWriter(Generic[Record]):
         # Each row gets its own nanosecond, so that the order of arrival can be told even if the clock steps back.
         first = max(time_ns(), self._last_arrival + 1)
         self._last_arrival = first + len(rows) - 1
-        with self._connection.client() as client:
+        with self._confirming(), self._connection.client() as client:
             client.insert(
                 self._table.name,
                 [*zip(*rows, strict=True), list(range(first, first + len(rows)))],
