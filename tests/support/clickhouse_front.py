@@ -10,6 +10,7 @@ import io
 import re
 import sys
 import tempfile
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
@@ -23,6 +24,10 @@ WRONG_PASSWORD = "Code: 516. DB::Exception: Authentication failed: password is i
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def handle(self):
+        with suppress(ConnectionError):  # Tests kill our clients.
+            super().handle()
 
     def do_POST(self):
         fields = dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
