@@ -576,3 +576,8 @@ def same_question_and_same_answer(s, rng):
 def fresh_cursors_give_the_same_page(s, rng):
     for _ in range(14):
         s.step("list", {"cursor": random_id(rng)}, {"names": WORDS[:9], "next": random_id(rng)})
+
+
+@stuck("chanting", 1)
+def long_clause_chanted_without_an_end(s, rng):
+    s.say("It follows " + "that the buyer shall pay the seller what the seller is owed by the buyer, and " * 30)

@@ -12,7 +12,7 @@ _FENCED = re.compile(r"```.*?(?:```|$)", re.DOTALL)
 _PROSE = re.compile(r"[^\W\d_][^|{}=;<>\t]{8,}")
 _PROBE_CHARS = 8
 _TAIL_CHARS = 600
-_LONGEST_PHRASE = 50
+_LONGEST_PHRASE = 150
 
 
 def find_chant(text: str) -> tuple[str, int] | None:
