@@ -60,6 +60,21 @@ def test_nothing_is_created_by_a_command_that_is_refused(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("through_server", [False, True])
+def test_replay_fails_on_the_alerts_of_its_own_sessions(request, tmp_path, through_server):
+    data = request.getfixturevalue("serve").data if through_server else tmp_path / "data"
+    healthy = tmp_path / "healthy.jsonl"
+    healthy.write_bytes(working(Script("healthy"), 2).end().jsonl())
+    stallwatch("replay", stuck_file(tmp_path / "stuck.jsonl", "s"), "--data", data, "--fail-on", "P1", expect=1)
+    stallwatch("replay", healthy, "--data", data, "--fail-on", "P1", expect=0)
+    assert "--follow" in stallwatch("replay", healthy, "--follow", "--fail-on", "P1", expect=2).stderr
+
+
+def test_replay_says_when_notify_has_nobody_to_page(tmp_path):
+    run = stallwatch("replay", stuck_file(tmp_path / "run.jsonl", "s"), "--notify", cwd=tmp_path)
+    assert "--notify pages nobody" in run.stderr
+
+
 def test_replay_pages_only_with_notify_and_never_later(tmp_path, pager):
     config = f"[detection]\nsilence_seconds = 3\n{pager.config}"
     serve = Serve(tmp_path, config=config)

@@ -29,12 +29,36 @@ def raised_kinds(service):
 
 async def test_refreshed_baselines_reach_detection(start, clock):
     async with start() as service:
-        await service.pipeline.accept(completed(20, 3, clock.now - DAY, "old"))
+        await service.pipeline.accept(completed(20, 3, clock.now - DAY, "old"), replay="quiet")
         await service.pipeline.accept(working(Script("before", at=clock.now), 15).events)
         await service.pipeline.flush()
         await service.schedule.refresh_baselines()
         await service.pipeline.accept(working(Script("after", at=clock.now), 15).events)
         assert [alert.session_id for alert in stored(service, "turn_count_anomaly")] == ["after"]
+
+
+@pytest.mark.parametrize("days_off", [0, -400, 2])
+async def test_the_twentieth_completed_session_gives_a_baseline_at_once(start, clock, days_off):
+    at = clock.now + days_off * DAY
+    clock.now += 3600  # The store notes arrivals by the real clock.
+    async with start() as service:
+        await service.pipeline.accept(completed(10, 3, at, "before-restart"))
+    async with start() as service:
+        await service.pipeline.accept(completed(9, 3, at, "not-yet-stored"))
+        await service.schedule.refresh_baselines()
+        too_early, long = (working(Script(name, at=at), 15).end().events for name in ("too-early", "long"))
+        await service.pipeline.accept(too_early + long)
+        (alert,) = stored(service, "turn_count_anomaly")
+        assert (alert.session_id, alert.evidence["baseline_sessions"], alert.evidence["value"]) == ("long", 20, 11)
+        assert service.parts.router.control("long").control == "paused"
+
+
+async def test_replayed_history_is_a_baseline_as_soon_as_the_replay_ends(start, clock):
+    async with start() as service:
+        await service.pipeline.accept(completed(20, 3, clock.now - DAY, "old"), replay="quiet")
+        await service.pipeline.end_replay()
+        await service.pipeline.accept(working(Script("long", at=clock.now), 15).events)
+        assert [alert.session_id for alert in stored(service, "turn_count_anomaly")] == ["long"]
 
 
 @pytest.mark.parametrize(("replay", "raised"), [(None, ["trigger_rate_high"]), ("quiet", [])])
@@ -53,12 +77,15 @@ async def test_a_metric_rule_pages_once_and_only_for_live_sessions(start, clock,
         assert history == [{"value": 100}] * 2
 
 
-@pytest.mark.parametrize(("replay", "raised"), [(None, ["turn_count_regression", "weekly_report"]), ("quiet", [])])
-async def test_the_weekly_report_goes_once_even_after_downtime(start, clock, replay, raised):
+@pytest.mark.parametrize(
+    ("replay", "days_later", "raised"),
+    [(None, 10, ["turn_count_regression", "weekly_report"]), ("quiet", 3, ["weekly_report"]), ("quiet", 10, [])],
+)
+async def test_the_weekly_report_goes_once_even_after_downtime(start, clock, replay, days_later, raised):
     clock.now = MONDAY + WEEK + DAY + 3600
     async with start() as service:
         await service.pipeline.accept(completed(20, 3, MONDAY, "a") + completed(20, 8, MONDAY + WEEK, "b"), (), replay)
-    clock.now = MONDAY + 2 * WEEK + 3 * DAY
+    clock.now = MONDAY + 2 * WEEK + days_later * DAY
     for _ in range(2):
         async with start() as service:
             await service.schedule.evaluate()

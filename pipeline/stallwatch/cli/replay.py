@@ -8,13 +8,14 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 
 import click
+import msgspec
 
-from stallwatch.cli.options import json_option, with_config
+from stallwatch.cli.options import exit_if_failing, fail_on_option, json_option, with_config
 from stallwatch.cli.output import print_json, progress_bar, say, warn
 from stallwatch.cli.reading import exit_if_unread, format_option, paths_argument, print_problems
 from stallwatch.client import require_server, running_server
 from stallwatch.config import Config
-from stallwatch.events import DeadLetter, Replay
+from stallwatch.events import Alert, DeadLetter, Replay
 from stallwatch.readers import ReadReport, find_files, read_files
 from stallwatch.server.replay import Batch, Batcher, Uploader, to_kafka
 
@@ -28,6 +29,7 @@ _PATIENCE_SECONDS = 60
 @click.option("--url", metavar="URL", help="A running `stallwatch serve` to send to.")
 @format_option
 @json_option
+@fail_on_option
 @with_config("data", "clickhouse", "kafka")
 def command(
     config: Config,
@@ -37,12 +39,17 @@ def command(
     url: str | None,
     format_name: str | None,
     as_json: bool,
+    fail_on: str | None,
 ) -> None:
     """Feed files to the pipeline. Pages nobody unless --notify.
 
     Events go to --url, or else to Kafka, or else to the data folder, through the `serve` that holds it if
-    there is one. Replaying a file twice changes nothing.
+    there is one. Replaying a file twice changes nothing. --fail-on looks at the replayed sessions' alerts.
     """
+    if fail_on and (follow or (config.kafka.servers and not url)):
+        raise click.UsageError(
+            "--fail-on cannot know the alerts of --follow or --kafka; use `stallwatch alerts --fail-on` afterwards"
+        )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     batcher = Batcher()
     if follow:
@@ -62,6 +69,17 @@ def command(
         say(f"Replayed {batcher.events:,} events of {len(batcher.sessions):,} sessions into {place}.")
         say(f"{'' if notify else 'Nobody is paged. '}See `stallwatch alerts` and `stallwatch metrics`.")
     exit_if_unread(report, paths)
+    if fail_on and batcher.events:
+        exit_if_failing((each for each in _stored_alerts(config, url) if each.session_id in batcher.sessions), fail_on)
+
+
+def _stored_alerts(config: Config, url: str | None) -> list[Alert]:
+    if server := running_server(config, url):
+        return msgspec.convert(server.get("/v1/alerts")["alerts"], list[Alert])
+    from stallwatch.store import Store
+
+    with Store.open(config, create=False) as store:
+        return store.alerts()
 
 
 def _send(config: Config, url: str | None, batches: Iterator[Batch], mode: Replay) -> str:
@@ -87,6 +105,8 @@ def _load_here(config: Config, batches: Iterator[Batch], mode: Replay) -> None:
 
     if mode == "notify":
         require_destinations(config)
+        if not config.destinations:
+            warn("the config has no `[[destinations]]`, so --notify pages nobody")
     if not run_until_stopped(load()):
         raise click.Abort
 

@@ -12,10 +12,12 @@ from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from stallwatch import fleet
 from stallwatch.detect import Detector, LiveBaselines, SessionState, SessionTracker
 from stallwatch.errors import StallwatchError
-from stallwatch.events import Baseline, DeadLetter, Decision, Event, Replay, encode_event
+from stallwatch.events import Baseline, DeadLetter, Decision, Event, Replay, SessionEnd, encode_event
 from stallwatch.events.limits import MAX_SEQ
+from stallwatch.server.first_baselines import FirstBaselines
 from stallwatch.server.parts import Parts, Raised
 from stallwatch.server.rebuild import rebuild
 from stallwatch.server.review import ReplayReview
@@ -53,6 +55,7 @@ class EmbeddedPipeline:
         self._parts = parts
         self._review = review
         self._tracker = SessionTracker(Detector(parts.config.detection, LiveBaselines()))
+        self._first_baselines = FirstBaselines(parts.config.detection.baseline_min_sessions)
         self._waiting: list[_Upload] = []
         self._has_work = asyncio.Event()
         # Held for every use of the tracker, so that the store has events in the order that detection saw them.
@@ -105,11 +108,14 @@ class EmbeddedPipeline:
             await self._save()
 
     async def end_replay(self) -> None:
-        await self.flush()
+        async with self._turn:
+            await self._save()
+            await self._refresh_baselines()
         await self._review.run()
 
     async def use_baselines(self, baselines: Sequence[Baseline]) -> None:
         self._tracker.detector.baselines = LiveBaselines(baselines)
+        self._first_baselines.refreshed(baselines, all_were_stored=False)
 
     async def delete_session(self, session_id: str) -> bool:
         async with self._turn:
@@ -177,9 +183,24 @@ class EmbeddedPipeline:
             except Exception as error:
                 place, reason = f"{event.session_id}#{event.seq}", f"detection failed: {error!r}"
                 failed.append(DeadLetter(place=place, reason=reason, record=encode_event(event).decode()))
+            if isinstance(event, SessionEnd) and not replay:
+                await self._learn_from(self._tracker.sessions[event.session_id])
             if index % _EVENTS_BETWEEN_PAUSES == 0:
                 await asyncio.sleep(0)
         return failed
+
+    async def _learn_from(self, ended: SessionState) -> None:
+        if self._first_baselines.is_due_after(ended.summary()):
+            with suppress(StallwatchError):  # The schedule refreshes them too.
+                await self._refresh_baselines()
+
+    async def _refresh_baselines(self) -> None:
+        """Frees no session, since more of its events may be in hand."""
+        parts = self._parts
+        await self._store_changes()
+        baselines = await parts.read(fleet.baselines, parts.store, parts.config, parts.clock())
+        self._tracker.detector.baselines = LiveBaselines(baselines)
+        self._first_baselines.refreshed(baselines, all_were_stored=True)
 
     async def _restore(self, session_ids: Iterable[str]) -> None:
         absent = [session_id for session_id in session_ids if session_id not in self._tracker.sessions]
@@ -196,13 +217,16 @@ class EmbeddedPipeline:
         self._unrouted = []
 
     async def _save(self) -> None:
+        self._make_room(await self._store_changes())
+
+    async def _store_changes(self) -> Iterable[SessionState]:
         await self._route()
         self._unsaved |= {state.session_id: state for state in self._tracker.take_changes().changed}
         if summaries := [state.summary() for state in self._unsaved.values()]:
             await self._parts.resolve_ended(summaries)
             await self._parts.store_sessions(summaries)
         saved, self._unsaved = self._unsaved, {}
-        self._make_room(saved.values())
+        return saved.values()
 
     def _make_room(self, just_saved: Iterable[SessionState]) -> None:
         """Only when all is saved. A session that leaves memory is rebuilt when it next speaks."""

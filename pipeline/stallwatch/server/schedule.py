@@ -14,6 +14,7 @@ from stallwatch.server.vitals import insist
 _WATCHDOG_SECONDS = 2.0
 _CHECK_SECONDS = 1.0
 _REPLAY_REST_SECONDS = 3.0
+_WEEK_SECONDS = 7 * 86400
 # Several of its largest batches.
 _SINK_BEHIND_RECORDS = 100_000
 
@@ -65,7 +66,7 @@ class Schedule:
             for alert in await parts.read(find, parts.store, parts.config, now):
                 source = await parts.read(source_of, alert, parts.store, parts.config)
                 if not (source and self._is_replaying()):
-                    raised.append(Raised.of(alert, source))
+                    raised.append(Raised(alert) if _is_latest_report(alert, now) else Raised.of(alert, source))
             await parts.route_and_store(raised)
         points = await parts.read(fleet.metric_points, parts.store, parts.config, now)
         await parts.write(parts.store.insert_metric_history, points)
@@ -114,6 +115,11 @@ class Schedule:
             await insist(feed.wait)
             await insist(feed.drain, self._parts.store_escalations)
             await asyncio.sleep(GATHER_SECONDS)
+
+
+def _is_latest_report(alert: Alert, now: float) -> bool:
+    """It is no page about the past, so it also goes to a team that replays its logs each night."""
+    return alert.kind == "weekly_report" and now - alert.ts.timestamp() < _WEEK_SECONDS
 
 
 async def _every(seconds: float, job: Callable[[], Awaitable[None]], first_after: float = 0.0) -> None:
