@@ -31,6 +31,10 @@ def scanned(files):
 
 
 def about_sessions(alerts):
+    for alert in alerts:
+        if alert["kind"] == "turn_count_anomaly":
+            # `scan` judges lengths afterwards, and no longer has the text of that moment.
+            del alert["evidence"]["partial_result"]
     return {alert["alert_id"]: alert for alert in alerts if alert["session_id"]}
 
 
