@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# Where Python is told not to cache bytecode, every command would otherwise compile the package again.
+COMPILE := $(BIN)/python -m compileall -q pipeline
 
 .PHONY: demo test lint bench chaos schemas lock
 
@@ -31,11 +33,13 @@ lock: .venv/dev.installed  ## Pin every dependency again; ARGS=--upgrade moves t
 .venv/server.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing stallwatch into .venv..."
 	@$(INSTALL) --editable '.[server]'
+	@$(COMPILE)
 	@touch $@
 
 .venv/dev.installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing stallwatch and its test tools into .venv..."
 	@$(INSTALL) --editable '.[server,apprise,dev]'
+	@$(COMPILE)
 	@touch $@ .venv/server.installed
 
 $(BIN)/python:

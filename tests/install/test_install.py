@@ -53,7 +53,7 @@ def test_the_base_install_from_a_wheel(tmp_path):
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="this is not a git checkout")
 def test_the_server_extra_from_a_git_url(tmp_path, kafka_fleet):
-    run = install(tmp_path, f"stallwatch[server] @ git+{ROOT.as_uri()}")
+    run = install(tmp_path, f"stallwatch[server] @ git+file://localhost{ROOT}")
     printed = run("stallwatch", "demo", "--once").stdout
     assert all(word in printed for word in ("P1", "P2", "P3", "imulated"))
 
