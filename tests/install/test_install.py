@@ -55,7 +55,7 @@ def test_the_base_install_from_a_wheel(tmp_path):
 def test_the_server_extra_from_a_git_url(tmp_path, kafka_fleet):
     run = install(tmp_path, f"stallwatch[server] @ git+file://localhost{ROOT}")
     printed = run("stallwatch", "demo", "--once").stdout
-    assert all(word in printed for word in ("P1", "P2", "P3", "imulated"))
+    assert all(word in printed for word in ("P1", "P2", "P3", "SIMULATED"))
 
     script = Script()
     for _ in range(4):
