@@ -3,8 +3,7 @@
 Sessions of the corpus are replayed through `turn`, `before_call` and `tool_call`, with their own times and budgets,
 and each call is timed by the calling thread's CPU clock. The reporting runs add redaction or hashing, encoding and
 queueing; they send to a sink on loopback that accepts everything. Imports and the hook are timed in new processes
-with bytecode cached
-(median of several; the hook's figure includes starting Python).
+with bytecode cached (median of several; the hook's figure includes starting Python).
 """
 
 import argparse
@@ -17,6 +16,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import groupby
 from tempfile import TemporaryDirectory
@@ -35,9 +35,11 @@ class Sink(BaseHTTPRequestHandler):
         self._reply({"decision": None})
 
     def _reply(self, body: object) -> None:
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps(body).encode())
+        # A guard whose session has ended hangs up on its request for orders.
+        with suppress(ConnectionError):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
 
     def log_message(self, *_: Any) -> None:
         pass
