@@ -29,7 +29,10 @@ _NOT_THERE = (
     r"|0 (?:match|result|hit|row|record|item)\w*|404"
 )
 NOT_THERE = _any_word(_NOT_THERE)
-NOTHING_FOUND = _any_word(rf"{_NOT_THERE}|no (?:text|content|lines|pages?|messages)|nothing|empty|eof|end of \w+|(?:past|beyond) the end|out of range")
+NOTHING_FOUND = _any_word(
+    rf"{_NOT_THERE}|no (?:text|content|lines|pages?|messages)|nothing|empty|eof"
+    r"|end of \w+|(?:past|beyond) the end|out of range"
+)
 SUCCESS = _any_word(
     r"ok|okay|success\w*|succeeded|done|applied|updated|created|saved|written|wrote|sent|finished|completed?|added"
     r"|deleted|removed|moved|accepted|recorded|edited|modified|imported|processed|uploaded|noted|true"
