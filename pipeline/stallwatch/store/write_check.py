@@ -57,4 +57,4 @@ class WriteCheck:
 
     def _failed_writes(self) -> int:
         with self._connection.client() as client:
-            return int(client.query(_FAILED_WRITES).first_row[0])
+            return int(client.query(_FAILED_WRITES).result_rows[0][0])
