@@ -25,3 +25,8 @@ def _no_outside_settings(monkeypatch):
     for name in list(os.environ):
         if name.startswith("STALLWATCH_") and not name.startswith("STALLWATCH_TEST_"):
             monkeypatch.delenv(name)
+
+
+def pytest_make_parametrize_id(val, argname):
+    # Compressed bytes hold the time, and parallel workers must agree on every test's name.
+    return argname if isinstance(val, bytes) else None
