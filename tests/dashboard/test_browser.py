@@ -185,8 +185,8 @@ def test_a_transcript_full_of_markup_stays_text_on_every_page(page, server):
     button(page, "Show in full").first.click()
     expect(page.locator(".fold .step").first).to_contain_text(MARKUP)
     expect(page.locator("#step-3")).to_contain_text(MARKUP * 9)
-    page.locator(".strip .mark").nth(2).hover()
-    expect(page.locator("#tooltip")).to_contain_text(MARKUP)
+    # A live refresh can replace the mark under the pointer.
+    eventually(lambda: page.locator(".strip .mark").nth(2).hover() or MARKUP in page.locator("#tooltip").text_content())
     button(page, "Resume").click()
     expect(page.get_by_role("dialog")).to_contain_text(MARKUP)
     assert page.locator("body :is(script, img)").count() == 2  # Our own script and logo.

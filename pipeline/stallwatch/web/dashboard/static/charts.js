@@ -23,7 +23,10 @@ function show(mark) {
 
 document.addEventListener("pointerover", (event) => show(event.target.closest(".mark")));
 document.addEventListener("focusout", () => show(null));
-document.addEventListener("scroll", () => show(document.activeElement.contains(current) ? current : null));
+document.addEventListener("scroll", () => {
+  const isStillChosen = current?.matches(":hover") || document.activeElement.contains(current);
+  show(isStillChosen ? current : null);
+});
 
 document.addEventListener("keydown", (event) => {
   if (!event.target.matches(".chart") || event.altKey || event.metaKey) return;
