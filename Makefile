@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# Where Python is told not to cache bytecode, every command would otherwise compile the package again.
-COMPILE := $(BIN)/python -m compileall -q pipeline
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
+# On all cores, which pip does not do. Some packages ship files that are not meant to compile.
+COMPILE := $(BIN)/python -m compileall -qq -j0 pipeline .venv/lib || true
 
 .PHONY: demo test lint bench chaos schemas lock
 
