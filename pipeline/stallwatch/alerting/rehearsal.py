@@ -11,7 +11,8 @@ from stallwatch.alerting.messages import Message, page_url
 from stallwatch.alerting.records import Incident
 from stallwatch.config import Config
 from stallwatch.config.alerting import by_name
-from stallwatch.events import Action, Alert, AlertKind, Severity
+from stallwatch.events import Alert, AlertKind, Severity
+from stallwatch.events.alerts import SESSION_KINDS
 from stallwatch.events.times import to_datetime
 
 _USUAL_KINDS: dict[Severity, AlertKind] = {
@@ -19,27 +20,22 @@ _USUAL_KINDS: dict[Severity, AlertKind] = {
     "P2": "budget_exhausted",
     "P3": "turn_count_regression",
 }
-_SEVERITIES: dict[AlertKind, Severity] = {"stuck_in_loop": "P1", "turn_count_regression": "P3", "weekly_report": "P3"}
-_SESSION_ACTIONS: dict[AlertKind, Action] = {
-    "stuck_in_loop": "pause",
-    "turn_count_anomaly": "pause",
-    "budget_exhausted": "stop",
-    "timed_out": "notify",
-}
+_P3_KINDS = ("turn_count_regression", "weekly_report")
 
 
 def sample_alert(kind: AlertKind | None, severity: Severity | None, task_type: str, labels: dict[str, str]) -> Alert:
     kind = kind or _USUAL_KINDS[severity or "P1"]
+    usual_severity, action = SESSION_KINDS.get(kind, ("P3" if kind in _P3_KINDS else "P2", "notify"))
     return Alert(
         alert_id=f"test-{new_id()}",
-        severity=severity or _SEVERITIES.get(kind, "P2"),
+        severity=severity or usual_severity,
         kind=kind,
-        session_id="stallwatch-test" if kind in _SESSION_ACTIONS else None,
+        session_id="stallwatch-test" if kind in SESSION_KINDS else None,
         task_type=task_type,
         ts=to_datetime(time.time()),
         summary="This is a test from `stallwatch route test`. No agent is in trouble.",
         evidence={"test": True},
-        action=_SESSION_ACTIONS.get(kind, "notify"),
+        action=action,
         labels=labels,
     )
 

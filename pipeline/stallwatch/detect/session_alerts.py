@@ -8,15 +8,9 @@ from stallwatch.detect.budgets import format_amount
 from stallwatch.detect.ledger import partial_result
 from stallwatch.detect.loops import Suspicion
 from stallwatch.detect.state import SessionState
-from stallwatch.events import Action, Alert, AlertKind, Baseline, Severity, stable_id
+from stallwatch.events import Alert, AlertKind, Baseline, stable_id
+from stallwatch.events.alerts import SESSION_KINDS
 from stallwatch.events.times import format_duration, to_datetime
-
-_DEFAULTS: dict[AlertKind, tuple[Severity, Action]] = {
-    "stuck_in_loop": ("P1", "pause"),
-    "budget_exhausted": ("P2", "stop"),
-    "turn_count_anomaly": ("P2", "pause"),
-    "timed_out": ("P2", "notify"),
-}
 
 
 def stuck_in_loop(state: SessionState, seq: int, ts: float, loop: Suspicion) -> Alert:
@@ -60,7 +54,7 @@ def _progress(state: SessionState) -> dict[str, Any]:
 def _alert(
     state: SessionState, kind: AlertKind, episode: int, seq: int, ts: float, summary: str, evidence: dict[str, Any]
 ) -> Alert:
-    severity, action = _DEFAULTS[kind]
+    severity, action = SESSION_KINDS[kind]
     return Alert(
         alert_id=stable_id(state.session_id, kind, episode),
         severity=severity,

@@ -23,6 +23,14 @@ AlertKind = Literal[
 ]
 Action = Literal["pause", "stop", "notify"]
 
+# The kinds that are about one session, each with its severity and default action.
+SESSION_KINDS: dict[AlertKind, tuple[Severity, Action]] = {
+    "stuck_in_loop": ("P1", "pause"),
+    "budget_exhausted": ("P2", "stop"),
+    "turn_count_anomaly": ("P2", "pause"),
+    "timed_out": ("P2", "notify"),
+}
+
 
 class Alert(msgspec.Struct, kw_only=True):
     """Something a person should know. Fleet alerts have no `session_id` or `seq`."""
