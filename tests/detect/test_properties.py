@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from stallwatch.detect import Detector, SessionState, SessionTracker, decode_state, encode_state
-from stallwatch.detect.seen import has_seen, mark_seen
+from stallwatch.detect.seen import mark_seen
 from stallwatch.events import ToolCall, Turn
 from tests.support.detection import alerts_of, pages_of, run
 from tests.support.healthy_sessions import HEALTHY
@@ -108,7 +108,7 @@ def test_seen_numbers_behave_as_a_set(numbers):
     for number in numbers:
         assert mark_seen(runs, number) == (number not in seen)
         seen.add(number)
-    assert {number for number in range(62) if has_seen(runs, number)} == seen
+    assert {number for start, end in zip(runs[::2], runs[1::2], strict=True) for number in range(start, end)} == seen
 
 
 @given(

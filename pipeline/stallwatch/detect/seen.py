@@ -6,10 +6,6 @@ from bisect import bisect_right
 MAX_RUNS = 128
 
 
-def has_seen(runs: list[int], seq: int) -> bool:
-    return bisect_right(runs, seq) % 2 == 1
-
-
 def mark_seen(runs: list[int], seq: int) -> bool:
     """Add `seq`; False if it was there already. An event that is only late fills its gap."""
     if runs and runs[-1] == seq:
