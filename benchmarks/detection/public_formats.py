@@ -24,6 +24,8 @@ _WEBVOYAGER_STEPS = 20
 _BROWSER_USE_STEPS = 50
 _MOBILE_WORLD_STEPS = 50
 _OPENHANDS_STEPS = 100
+_AGENTDOJO_ROUNDS = 15
+_LOWER_IS_BETTER = ("Time", "val_loss", "rmse")
 
 
 def browsergym(clone: Clone, paths: list[str]) -> Iterator[Graded]:
@@ -283,4 +285,62 @@ def _gaia_events(question: str, steps: list[Json]) -> Iterator[Event]:
         call = step.get("tool_call") or {"tool_name": UNKNOWN, "tool_arguments": None}
         result = step.get("error", step.get("observation"))
         add_call(transcript, call["tool_name"], call["tool_arguments"], result, failed="error" in step)
+    return transcript.finish()
+
+
+def agentdojo(clone: Clone, paths: list[str]) -> Iterator[Graded]:
+    """Solved: the task's own check passed. Limit: 15 rounds of calls, and the last response asks for more."""
+    for path in paths:
+        run = clone.json(path)
+        responses = [message for message in run["messages"] if message["role"] == "assistant"]
+        if responses and not run["error"]:
+            hit_limit = len(responses) > _AGENTDOJO_ROUNDS and bool(responses[-1]["tool_calls"])
+            yield Graded(path, run["utility"], hit_limit, partial(_agentdojo_events, run["messages"]))
+
+
+def _agentdojo_events(messages: list[Json]) -> Iterator[Event]:
+    transcript = begin(None)
+    for message in messages:
+        content = message["content"] or ""
+        text = content if isinstance(content, str) else "\n".join(block["content"] for block in content)
+        if message["role"] == "user":
+            transcript.user(text)
+        elif message["role"] == "assistant":
+            transcript.respond(text)
+        elif message["role"] == "tool":
+            call, error = message["tool_call"], message["error"]
+            add_call(transcript, call["function"], call["args"], error or text, failed=bool(error))
+    return transcript.finish()
+
+
+def mlgym(clone: Clone, paths: list[str]) -> Iterator[Graded]:
+    """Solved: submitted, with a last score that beats the task's baseline. Limit: steps, cost or context."""
+    for path in paths:
+        status = dig(clone.json(path), "info", "exit_status") or ""
+        solved = status == "submitted" and _beats_baseline(clone.json(sibling(path, "results.json")))
+        hit_limit = any(limit in status for limit in ("max_steps", "exit_cost", "exit_context"))
+        yield Graded(path, solved, hit_limit, partial(_read_file, "swe-agent", clone, path))
+
+
+def _beats_baseline(results: Json) -> bool:
+    metric, baseline = next(iter(results["baseline"].items()))
+    score = results["agent"][-1].get(metric) if results["agent"] else None
+    return isinstance(score, int | float) and (score < baseline if metric in _LOWER_IS_BETTER else score > baseline)
+
+
+def intercode(clone: Clone, paths: list[str]) -> Iterator[Graded]:
+    """Solved: full reward. Limit: the run's number of turns."""
+    for path in paths:
+        for key, run in clone.json(path).items():
+            summary = run["summary"]
+            solved = summary["max_reward"] == 1
+            hit_limit = not solved and summary["turns_taken"] >= summary["turns_max"]
+            yield Graded(f"{path}#{key}", solved, hit_limit, partial(_intercode_events, run))
+
+
+def _intercode_events(run: Json) -> Iterator[Event]:
+    transcript = begin(run["query"])
+    for action, observation in zip(run["turn_history"]["actions"], run["turn_history"]["observations"], strict=False):
+        transcript.respond("")
+        add_call(transcript, "execute", {"command": action}, observation)
     return transcript.finish()

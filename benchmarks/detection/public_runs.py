@@ -47,11 +47,15 @@ class Source(NamedTuple):
     quotas: Mapping[str, int] = QUOTAS
 
 
+# A fork of ethz-spylab/agentdojo, whose runs these are.
+AGENTDOJO = Repository("sequrity-ai/agentdojo", "7ee80b495601259176d0af7585cae17501fcc9a6", "MIT")
 BALROG = Repository("balrog-ai/experiments", "989931c5f7acb66ace99d423a480fd537d74e749", "none stated")
 COLOR_BROWSER = Repository("MadeAgents/browser-agent", "cbdadd8a5a87d29e0b9afcaef360e5934f5a5638", "Apache-2.0")
 GAIA = Repository("aymeric-roucher/agent_reasoning_benchmark", "243e7dc618ad1f49d756a277702597c71928168d", "Apache-2.0")
 # The licence was added after this commit, and the runs have since been removed.
 INFINITY = Repository("web-arena-x/webarena-infinity", "f0b5288dc76a538d583ab42e8bee7db0bc179ccc", "MIT")
+INTERCODE = Repository("princeton-nlp/intercode", "c3e46d827cfc9d4c704ec078f7abf9f41e3191d8", "MIT")
+MLGYM = Repository("facebookresearch/MLGym", "9d40c1b5035202018cd7091fb4e83a9c68b377c0", "CC-BY-NC-4.0")
 MOBILE_WORLD = Repository("Jinli4869/MobileWorld_fork", "9cb125b1b3e057b629381b90d6302c6fc48231d7", "Apache-2.0")
 MULTI_SWE = Repository("multi-swe-bench/experiments", "89888f1604001fcd80b0799a37af42a1bfebfd8f", "none stated")
 NYU_CTF = Repository("NYU-LLM-CTF/leaderboard_submissions", "dd5234783390c75b9f291efabf24612c05db69e5", "none stated")
@@ -82,7 +86,7 @@ SOURCES = (
     Source("webarena-infinity", "fitting", INFINITY, "apps", r"/history\.json$", formats.webarena_infinity),
     Source(
         "webchorearena",
-        "held-out",
+        "fitting",
         COLOR_BROWSER,
         "trajectories/webchorearena",
         "summary_info",
@@ -101,11 +105,15 @@ SOURCES = (
     Source(
         "textworld", "held-out", BALROG, "submissions/LLM", "/textworld" + _EPISODES, partial(formats.balrog, (80,))
     ),
-    Source("babaisai", "held-out", BALROG, "submissions/LLM", "/babaisai" + _EPISODES, partial(formats.balrog, (100,))),
+    Source("babaisai", "games", BALROG, "submissions/LLM", "/babaisai" + _EPISODES, partial(formats.balrog, (100,))),
     Source("nyu-ctf", "held-out", NYU_CTF, "transcripts", "/baseline_gpt.*/conversation", formats.nyu_ctf),
     Source("terminal-bench", "held-out", TERMINAL_BENCH, "results", "openhands.*/agent-logs/", formats.terminal_bench),
     Source("gaia", "held-out", GAIA, "output_gaia", r"-may_.*\.jsonl$", formats.gaia),
-    Source("mobile-world", "held-out", MOBILE_WORLD, "site/trajs", r"\.json\.gz$", formats.mobile_world),
+    Source("mobile-world", "fitting", MOBILE_WORLD, "site/trajs", r"\.json\.gz$", formats.mobile_world),
+    Source("agentdojo", "held-out", AGENTDOJO, "runs", r"/user_task_\d+/none/none\.json$", formats.agentdojo),
+    Source("mlgym", "held-out", MLGYM, "trajectories", r"\.traj$", formats.mlgym),
+    Source("intercode-ctf", "held-out", INTERCODE, "data/results/ctf", "multiturn", formats.intercode),
+    Source("minihack", "held-out", BALROG, "submissions/LLM", "/minihack" + _EPISODES, partial(formats.balrog, (100,))),
     Source("babyai", "games", BALROG, "submissions/LLM", "/babyai" + _EPISODES, partial(formats.balrog, (64, 128))),
 )
 
