@@ -130,7 +130,9 @@ def test_an_order_in_the_wrong_partition_is_sent_on_unless_it_is_oversized():
 def test_a_fault_in_detection_costs_one_event(monkeypatch):
     owner = Owner("a")
     detector, observe = owner.shard.tracker.detector, owner.shard.tracker.detector.observe
-    monkeypatch.setattr(detector, "observe", lambda *args: 1 / 0 if args[1].session_id == "bad" else observe(*args))
+    monkeypatch.setattr(
+        detector, "observe", lambda *args, **named: 1 / 0 if args[1].session_id == "bad" else observe(*args, **named)
+    )
     owner.read(log_of(Script("bad").events + looping(Script()).events))
     assert [letter["reason"] for letter in owner.dead_letters()] == [
         "detection failed: ZeroDivisionError('division by zero')"

@@ -13,7 +13,7 @@ from stallwatch.detect.limit_texts import framework_limit
 from stallwatch.detect.loops import LoopMemory, LoopWatch, StepEvidence, Suspicion
 from stallwatch.detect.loops.custom import CustomDetectors
 from stallwatch.detect.state import MAX_LOOPS, SessionState
-from stallwatch.events import Alert, Budget, Decision, Event, Replay, SessionEnd, SessionStart, ToolCall, Turn
+from stallwatch.events import Alert, Budget, Decision, Event, SessionEnd, SessionStart, ToolCall, Turn
 from stallwatch.events.records import POLICY
 from stallwatch.prices import PriceList
 
@@ -64,9 +64,7 @@ class Detector:
         cost = self._prices.cost(event, state.labels.get("model"), event.ts or state.last_event_at)
         return event if cost is None else replace(event, cost_usd=cost)
 
-    def observe(
-        self, state: SessionState, event: Event, arrived_at: float, replay: Replay | None = None
-    ) -> list[Alert]:
+    def observe(self, state: SessionState, event: Event, arrived_at: float, *, baselines: bool = True) -> list[Alert]:
         """Take one event. Its `seq` and `ts` are settled on the event, as `numbering` says. A copy changes nothing."""
         previous_seq = state.last_seq
         if not (admitted := numbering.admit(state, event, arrived_at)):
@@ -75,34 +73,41 @@ class Detector:
             return []
         (seq, ts), event = admitted, self.priced(state, event)
         watch = self._watch(state)
+        state.unpack()
         alerts: list[Alert] = []
         # Two processes that write to one session each number their own events.
         if is_latest := seq > previous_seq or ts > state.last_event_at:
             alerts += self._end_silence(state, event, previous_seq, ts - state.last_event_at)
-        state.last_heard_at, state.expired, state.replay = arrived_at, False, replay
+        state.last_heard_at, state.expired = arrived_at, False
         ledger.record(state, event, ts, is_latest=is_latest)
         if isinstance(event, SessionEnd):
             alerts += self._judge_end(state, event, seq, ts) if state.ended else []
         elif not isinstance(event, SessionStart) and not state.ended:
             alerts += self._judge_step(watch, state, event, seq, ts)
+            if baselines and self.baselines:
+                alerts += self.judge_length(state, seq, ts, is_repeating=self.is_repeating(state))
         return alerts
 
     def tick(self, state: SessionState, now: float) -> list[Alert]:
         """Let time pass without an event. `now` is on the clock that gave `arrived_at`."""
         silent_seconds = now - state.last_heard_at
+        alerts: list[Alert] = []
+        if state.is_open and state.events:
+            if state.agents_move and not (state.held or state.is_waiting):
+                alerts += self._judge_budget(state, state.last_seq, state.last_event_at, silent_seconds)
+            if silent_seconds >= self.rules(state).silence_seconds:
+                alerts += self._time_out(state, state.last_seq)
+        self.age(state, now)
+        return alerts
+
+    def age(self, state: SessionState, now: float) -> None:
+        """The part of a tick that raises nothing: let go of what a session that has gone quiet no longer needs."""
+        silent_seconds = now - state.last_heard_at
         if state.ended:
             _forget_finished_work(state, silent_seconds)
-        if not state.is_open or not state.events:
-            return []
-        alerts: list[Alert] = []
-        if state.agents_move and not (state.held or state.is_waiting) and state.replay is None:
-            alerts += self._judge_budget(state, state.last_seq, state.last_event_at, silent_seconds)
-        if silent_seconds >= self.rules(state).silence_seconds and state.replay is None:
-            alerts += self._time_out(state, state.last_seq)
-        if silent_seconds >= self.config.expire_seconds:
-            state.expired, state.memory = True, None
+        elif state.is_open and state.events and silent_seconds >= self.config.expire_seconds:
+            state.expired, state.memory, state.packed_memory = True, None, b""
             state.revision += 1
-        return alerts
 
     def apply(self, state: SessionState, decision: Decision) -> None:
         """Take a pause, stop or resume. A copy or an older decision does nothing."""
@@ -125,7 +130,7 @@ class Detector:
             state.spared = [*state.spared[1 - _MAX_SPARED :], decision.not_a_loop]
         elif state.memory and state.memory.is_looping:
             state.after_resumes = state.after_resumes.opened()
-        state.memory = None
+        state.memory, state.packed_memory = None, b""
         state.resumes += 1
         state.longest_request, state.length_from = state.longest_so_far(), state.own_usage()
         state.last_heard_at, state.is_waiting = max(state.last_heard_at, decision.ts), True
@@ -198,8 +203,6 @@ class Detector:
             alerts += self._judge_limit_text(state, text, seq, ts)
         if state.budget or watch.rules.budget:
             alerts += self._judge_budget(state, seq, ts)
-        if self.baselines and state.replay is None:
-            alerts += self.judge_length(state, seq, ts, is_repeating=self.is_repeating(state))
         return alerts
 
     def _watch(self, state: SessionState) -> LoopWatch:

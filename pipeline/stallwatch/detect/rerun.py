@@ -17,7 +17,7 @@ from stallwatch.events import Alert, Decision, Event, Replay
 
 
 class Received(NamedTuple):
-    """An event with everything else that detection is told about it, which is what a host stores."""
+    """An event as a host stores it."""
 
     event: Event
     arrived_at: float
@@ -40,8 +40,9 @@ class Rerun:
         """Apply the decisions made before the event arrived, and then the event."""
         while self._decisions and self._decisions[0].ts <= received.arrived_at:
             self.detector.apply(self.state, self._decisions.popleft())
+        self.state.replay = received.replay
         try:
-            return self.detector.observe(self.state, *received)
+            return self.detector.observe(self.state, received.event, received.arrived_at)
         except Exception:
             # Detection failed on this event the first time too, and the host kept it as a dead letter.
             return []

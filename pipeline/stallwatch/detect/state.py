@@ -48,7 +48,7 @@ class SessionState(msgspec.Struct, kw_only=True, omit_defaults=True):
     is_waiting: bool = False
     # The host's clock. Silence is measured on it, since an agent's clock can be years off.
     last_heard_at: float = 0.0
-    # Old data says nothing about now, so the host's clock and today's baselines do not judge it.
+    # The host's note of how the latest event came. Detection does not read it.
     replay: Replay | None = None
 
     events: int = 0
@@ -106,6 +106,17 @@ class SessionState(msgspec.Struct, kw_only=True, omit_defaults=True):
     # The sum of the loops that are too old to be listed.
     earlier_waste: Waste = field(default_factory=Waste)
     memory: LoopMemory | None = None
+    # The same, encoded, between `pack` and `unpack`. It is never stored in this form.
+    packed_memory: bytes = b""
+
+    def pack(self) -> None:
+        """Keep the loop memory in a quarter of the space until the next event. A summary needs a looping one's."""
+        if self.memory and self.is_open and not self.memory.is_looping:
+            self.memory, self.packed_memory = None, _encode(self.memory)
+
+    def unpack(self) -> None:
+        if self.packed_memory:
+            self.memory, self.packed_memory = _decode_memory(self.packed_memory), b""
 
     @property
     def waste(self) -> Waste:
@@ -216,10 +227,11 @@ _decode_memory = msgspec.msgpack.Decoder(LoopMemory | None).decode
 
 def encode_state(state: SessionState) -> bytes:
     """One byte of version, then MessagePack. A memory that would pass the limit is compressed, and then cut."""
-    ledger, memory = msgspec.Raw(_encode(msgspec.structs.replace(state, memory=None))), state.memory
-    room, data = MAX_STATE_BYTES - len(ledger) - 16, _encode(memory)
-    is_compressed = memory is not None and len(data) > room
-    if memory and is_compressed:
+    ledger = msgspec.Raw(_encode(msgspec.structs.replace(state, memory=None, packed_memory=b"")))
+    room, data = MAX_STATE_BYTES - len(ledger) - 16, state.packed_memory or _encode(state.memory)
+    is_compressed = False
+    if len(data) > room and (memory := state.memory or _decode_memory(data)):
+        is_compressed = True
         for _ in range(_HALVINGS + 1):
             if len(data := zlib.compress(_encode(memory), 1)) <= room:
                 break

@@ -13,7 +13,10 @@ class Changes(NamedTuple):
 
 
 class SessionTracker:
-    """A host restores sessions by putting them into `sessions`, and hands them over by taking them out."""
+    """A host restores sessions by putting them into `sessions`, and hands them over by taking them out.
+
+    Replayed events say nothing about now, so neither the host's clock nor today's baselines judge their sessions.
+    """
 
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
@@ -27,8 +30,9 @@ class SessionTracker:
             state = self.sessions[event.session_id] = SessionState(session_id=event.session_id)
             self._freed.discard(event.session_id)
         revision = state.revision
-        alerts = self.detector.observe(state, event, arrived_at, replay)
+        alerts = self.detector.observe(state, event, arrived_at, baselines=replay is None)
         if state.revision != revision:
+            state.replay = replay
             self._changed[event.session_id] = state
         return alerts
 
@@ -52,7 +56,10 @@ class SessionTracker:
         forget_before = now - self.detector.config.remember_ended_seconds
         for session_id, state in list(self.sessions.items()):
             revision = state.revision
-            alerts += self.detector.tick(state, now)
+            if state.replay:
+                self.detector.age(state, now)
+            else:
+                alerts += self.detector.tick(state, now)
             if state.revision != revision:
                 self._changed[session_id] = state
             if not state.is_open and state.last_heard_at <= forget_before:

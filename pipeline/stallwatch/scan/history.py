@@ -162,9 +162,7 @@ class Retrial:
             if self.state.events >= self._session.summary.events:
                 break
             self._pass_time(received.arrived_at)
-            # Given as a live event, because the detector does not measure a replayed one against baselines.
-            raised = self._rerun.observe(received._replace(replay=None))
-            self.state.replay = received.replay
+            raised = self._rerun.observe(received)
             self.alerts += raised
             if raised or received.event.seq in first_time:
                 self.usage_at[received.event.seq] = self.state.usage()
@@ -174,14 +172,16 @@ class Retrial:
         return self
 
     def _pass_time(self, until: float) -> None:
-        detector = self._rerun.detector
         while self._orders and self._orders[0].ts <= until:
             order = self._orders.popleft()
-            self.alerts += detector.tick(self.state, order.ts)
+            self._tick(order.ts)
             if self._applies(order):
-                detector.apply(self.state, order)
+                self._rerun.detector.apply(self.state, order)
+        self._tick(until)
+
+    def _tick(self, now: float) -> None:
         if self.state.replay is None:
-            self.alerts += detector.tick(self.state, until)
+            self.alerts += self._rerun.detector.tick(self.state, now)
 
     def _applies(self, order: Decision) -> bool:
         earlier: Counter[str] = Counter()

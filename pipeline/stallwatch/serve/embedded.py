@@ -410,11 +410,12 @@ def _rebuild_one(
 ) -> Rebuilt:
     settled = summary.events if summary else 0
     # Today's baselines must not mark as raised an anomaly that was never sent.
-    rerun = Rerun(session_id, Detector(detector.config), decisions)
+    without_baselines = Detector(detector.config)
+    rerun = Rerun(session_id, without_baselines, decisions)
     raised: list[Raised] = []
     for received in history:
         if rerun.state.events >= settled:
-            rerun.detector = detector
+            rerun.detector = without_baselines if received.replay else detector
             raised += [Raised(alert, received.replay) for alert in rerun.observe(received)]
         else:
             rerun.observe(received)

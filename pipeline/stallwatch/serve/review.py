@@ -87,8 +87,7 @@ class ReplayReview:
         for session_id, events in groupby(store.history(suspects), key=lambda each: each.event.session_id):
             rerun = Rerun(session_id, detector, self._backends.router.decisions(session_id))
             for received in events:
-                # Given as a live event, because the detector does not measure a replayed one against baselines.
-                alerts = rerun.observe(received._replace(replay=None))
+                alerts = rerun.observe(received)
                 if received.replay:
                     raised += [Raised(each, received.replay) for each in alerts if each.kind == "turn_count_anomaly"]
         return raised

@@ -83,9 +83,11 @@ class ChangelogReader:
 
 def _decode(stored: bytes, is_compressed: bool) -> SessionState:
     try:
-        return decode_state(zlib.decompress(stored) if is_compressed else stored)
+        state = decode_state(zlib.decompress(stored) if is_compressed else stored)
     except zlib.error as error:
         raise InputError(f"a session's stored state is damaged: {error}") from None
+    state.pack()
+    return state
 
 
 def move_state(config: KafkaConfig) -> int:

@@ -272,6 +272,7 @@ class Shard:
         for state in states:
             session_id = state.session_id
             if self.tracker.sessions.get(session_id) is state:
+                state.pack()
                 yield self._changelog_record(us, session_id, state_value(complete_before, encode_state(state)))
                 others = (writer for writer in self._writers.get(session_id, ()) if writer != us)
                 yield from (self._changelog_record(writer, session_id, None) for writer in others)
