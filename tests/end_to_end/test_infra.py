@@ -193,8 +193,10 @@ def test_sighup_reloads_each_process_and_the_servers_see_which_differ(compose):
         reload(name, "repeats = 9")
     see(detection_settings=1)
     watcher.send(looping(Script("patient", at=time.time()), 12).events)
-    page, *_ = eventually(lambda: [page for page in pager.pages if page["session_id"] == "patient"], "its page")
-    assert page["seq"] == 2 * 9
+    # Once the history has a baseline the session is also too long, and that alert can arrive first.
+    eventually(lambda: "patient" in pager.paged(), "its page")
+    loops = [page for page in pager.pages if (page["session_id"], page["kind"]) == ("patient", "stuck_in_loop")]
+    assert [page["seq"] for page in loops] == [2 * 9]
 
 
 def test_helm_accepts_the_chart_and_its_defaults_have_every_role():
