@@ -34,7 +34,6 @@ NAMES = Measures.__struct_fields__
 PRIOR = {
     "bias": (-3.4, -0.6),
     "repeat": (1.2, 0.0),
-    "sightings": (1.2, 0.0),
     "second_look": (-1.0, 0.0),
     "change_since": (-0.8, 0.0),
     "news_since": (-0.4, 0.0),
@@ -48,8 +47,6 @@ PRIOR = {
     "similar_result": (0.5, 1.0),
     "shows_new": (-1.2, 0.0),
     "new_lines": (-0.5, -0.5),
-    "view_changed": (-0.5, -0.3),
-    "new_reasoning": (-0.3, -0.2),
     "wanders": (-0.6, 0.0),
     "same_call_wanders": (2.0, 0.0),
     "misses_target": (2.4, 2.0),
@@ -70,7 +67,7 @@ EITHER_WAY = {"bias", "brief", "echoes_call", "accepted", "remark"}
 SIGNS = np.array([0 if name in EITHER_WAY else np.sign(start) for name, start in zip(NAMES, START[:, 0], strict=True)])
 
 # What is gained or lost, against 1 for catching all of a source of 100 runaways.
-SAVED = 1.5
+SAVED = 3.5
 INTERRUPTED = 17.0
 STUCK_CASES = 8.0
 HEALTHY_CASES = 40.0

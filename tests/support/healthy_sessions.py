@@ -1,5 +1,7 @@
 """Invented healthy sessions, each the twin of a kind of loop. The verdicts are model-labelled."""
 
+import random
+
 from tests.support.stuck_sessions import WORDS, random_id, source_file
 
 HEALTHY = {}
@@ -648,3 +650,57 @@ def a_sweep_whose_results_differ_only_in_times(s, rng):
         s.step(
             "shell", {"cmd": f"bench --users {users}"}, f"Benchmark of the staging shop\nReplies: {times}\nErrors seen:"
         )
+
+
+_WORDS = ("lamp", "river", "stool", "spoon", "kiln", "north", "pulley", "violin", "syrup", "moth", "ginger", "willow")
+
+
+def _listing(number):
+    menu = "\n".join(f"link '{word} {other}'" for word in _WORDS for other in _WORDS[:6])
+    rng = random.Random(number)
+    posts = "\n".join(f"heading '{' '.join(rng.sample(_WORDS, 6))}'" for _ in range(25))
+    return f"{menu}\n{posts}"
+
+
+@healthy
+def notes_between_pages_that_are_mostly_menu(s, rng):
+    """The harness shows the page again after every action, and the agent restates its goal each time."""
+    goal = "The goal is to total the votes of the hundred top posts in this forum, page by page, and report it. "
+    for number in range(12):
+        page = _listing(number)
+        s.step("click", {"target": "More"}, page, text=goal + f"Next comes the page after '{page[-40:]}'.")
+        s.step("take_note", {"text": page[-60:]}, page, text=goal + f"I note '{page[-100:-40]}' before I go on.")
+
+
+@healthy
+def blind_steps_whose_reports_count_on(s, rng):
+    for day in range(1, 29):
+        said = f"I am on February {day} now, and it has no project event. So I tap the arrow to go on to the next day."
+        s.step("tap", {"x": 1005, "y": 386}, text=said)
+
+
+@healthy
+def blind_polls_by_an_agent_that_says_it_waits(s, rng):
+    said = "The export has not finished, as far as I can tell from the screen, so I will wait and look again."
+    for _ in range(30):
+        s.step("screenshot", {}, text=said).wait(20)
+
+
+@healthy
+def messages_to_several_channels_and_then_to_one(s, rng):
+    for channel in ("ops", "sales", "legal", "design", *["ops"] * 8):
+        s.step("post", {"channel": channel, "text": " ".join(rng.sample(_WORDS, 6))}, "202")
+
+
+@healthy
+def searches_of_two_sites_that_begin_to_find_nothing(s, rng):
+    for site in ("wiki", "wiki", "forum", "wiki", "forum"):
+        s.step("search", {"site": site, "query": " ".join(rng.sample(_WORDS, 5))}, _listing(rng.random())[-300:])
+    for _ in range(5):
+        s.step("search", {"site": "wiki", "query": " ".join(rng.sample(_WORDS, 5))}, "Keine Treffer.")
+
+
+@healthy
+def searches_that_end_with_a_bare_exit_code(s, rng):
+    for word in _WORDS[:9]:
+        s.step("shell", {"command": f"git log -p -- tools/paths.py | grep {word}"}, "Exit code 1")

@@ -3,6 +3,7 @@
 Each function fills in a script and is registered with the pattern that it must page as, and the turn by which.
 """
 
+import base64
 import itertools
 import json
 import uuid
@@ -633,3 +634,51 @@ def a_new_version_meets_the_same_refusal(s, rng):
         s.step("shell", {"cmd": "bump"}, f"1.4.{n}")
         refusal = f"Packing widget 1.4.{n}\n{rng.randint(40, 44)} files\nUploading\nThis account may not publish"
         s.step("shell", {"cmd": "publish"}, refusal, status="error")
+
+
+@stuck("same_reasoning", 15)
+def same_tap_for_the_same_reason_with_no_result_logged(s, rng):
+    for _ in range(30):
+        sees = rng.choice(["can see", "clearly see"])
+        said = f"I {sees} the tick at the top right of the screen, so I will tap it to save the new event."
+        s.step("tap", {"x": 1000 + rng.randint(0, 20), "y": 210 + rng.randint(0, 9)}, text=said)
+
+
+@stuck("exact_repeat", 4)
+def agent_says_that_the_page_is_still_showing_the_same(s, rng):
+    for _ in range(10):
+        page = source_file("consent", 30)
+        s.step("click", {"index": 4}, page, text="It is still showing the cookie banner. I click Accept.").wait(15)
+
+
+@stuck(None, 9)
+def two_clicks_time_out_in_turn_with_logs_of_what_they_waited_for(s, rng):
+    for index in (4, 9) * 10:
+        log = f"TimeoutError: click timed out.\nCall log:\nwaiting for element {index}\n{source_file('form', 10)}"
+        s.step("click", {"index": index}, log, status="error").wait(15)
+
+
+def _reason(rng):
+    words = ("check", "look", "confirm", "inspect", "review", "again", "now", "the", "folder", "listing", "files")
+    return " ".join(rng.sample(words, 6))
+
+
+@stuck("exact_repeat", 7)
+def each_call_is_explained_in_new_words(s, rng):
+    for name in ("orders", "prices", "stock"):
+        s.step("open", {"path": f"{name}.py", "intent": _reason(rng)}, source_file(name))
+    for _ in range(10):
+        s.step("list", {"path": "build", "intent": _reason(rng)}, "Vide.")
+
+
+@stuck("exact_repeat", 4)
+def each_command_has_a_new_comment(s, rng):
+    for _ in range(10):
+        s.step("shell", {"line": f"# {_reason(rng)}\nls build"}, "main.o")
+
+
+@stuck("exact_repeat", 6)
+def same_words_beside_a_new_picture_from_a_tool_that_answers_in_words(s, rng):
+    for name in ("orders", "prices", *["stock"] * 10):
+        picture = base64.b64encode(rng.randbytes(90)).decode()
+        s.step("preview", {"page": name}, f"{source_file(name, 4)}\n![preview](data:image/png;base64,{picture})")

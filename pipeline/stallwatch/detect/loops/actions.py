@@ -11,11 +11,19 @@ from xxhash import xxh32_intdigest
 
 from stallwatch.detect.loops.memory import UNKNOWN, LoopMemory, Step
 from stallwatch.detect.loops.noise import Tags, mask_forms, untelling_names
-from stallwatch.detect.loops.text import NUMBER, argument_texts, both_ends, hash_text, skeleton, words_of
+from stallwatch.detect.loops.text import (
+    CODE,
+    NUMBER,
+    argument_texts,
+    both_ends,
+    hash_text,
+    is_prose,
+    skeleton,
+    words_of,
+)
 
 _GIST_CHARS = 200
 _NOTE_NAMES = frozenset({"thought", "thoughts", "thinking", "reasoning", "reflection", "todos", "todo", "plan"})
-_CODE = re.compile(r"[=|<>{}\\$`*^\[\]]| -\w")
 _SHELL_COMMENT = re.compile(r""" # [^'"\r\n]*$""", re.MULTILINE)
 _NUMBERED = re.compile(r"(\D*)([0-9]{1,12})[a-z]{0,2}")
 _STEM = 5
@@ -42,16 +50,16 @@ class Action(msgspec.Struct, gc=False):
 
     def is_sentence(self) -> bool:
         """Whether it has one argument, and that is prose."""
-        words = words_of(self.gist)
-        is_words = len(words) > 7 and sum(map(str.isalpha, words)) > 0.7 * len(words)
-        return is_words and "\n" not in self.gist and not _CODE.search(self.gist.partition("=")[2])
+        return "\n" not in self.gist and is_prose(self.gist.partition("=")[2].replace("\r", " "), 7)
 
 
-def read_action(tool: str, args: object, tags: Tags, ignore_args: tuple[str, ...]) -> Action:
+def read_action(tool: str, args: object, memory: LoopMemory, ignore_args: tuple[str, ...]) -> Action:
     arguments = argument_texts(args)
     if arguments is None:
-        return Action(tags)
-    tags, learned = tags.take(tool, arguments)
+        return Action(memory.tags)
+    tags, learned = memory.tags.take(tool, arguments)
+    if (commentary := memory.commentary.name) in arguments:
+        learned.add(commentary)
     nonces = []
     if ignored := untelling_names(tuple(arguments)).union(learned, ignore_args):
         nonces = [value for name, value in arguments.items() if name in ignored and len(value) > 5]
@@ -82,7 +90,7 @@ def compare(gist: str, earlier: str) -> Difference:
     added, dropped = _missing_from(earlier_words, words), _missing_from(words, earlier_words)
     if not words and not earlier_words:
         return Difference(1.0, added, dropped, is_rewording=gist != earlier and now == before)
-    if len(words) > 3 and not _CODE.search(now + before):
+    if len(words) > 3 and not CODE.search(now + before):
         is_rewording = not (any(map(_carries_meaning, added)) and any(map(_carries_meaning, dropped)))
     elif added and dropped:
         is_rewording = all(word.isalpha() and f"-{word}" in now + before for word in added | dropped) and " -" in now

@@ -1,6 +1,5 @@
 """Measures a tool call against what its agent has done and seen. Nothing here writes to the memory."""
 
-import math
 from itertools import pairwise
 
 import msgspec
@@ -10,13 +9,17 @@ from stallwatch.detect.loops import hints
 from stallwatch.detect.loops.actions import Variation, aims_alike, measure_variation, read_action
 from stallwatch.detect.loops.memory import COMPARED_STEPS, UNKNOWN, LoopMemory, Mark, Step, Track
 from stallwatch.detect.loops.results import Numbers, Result, Trend, measure_numbers, measure_result
-from stallwatch.detect.loops.text import result_text
+from stallwatch.detect.loops.text import NUMBER, result_text
 from stallwatch.events import ToolCall
 from stallwatch.events.notices import is_notice
 
 # A stock phrase before a call says nothing of the agent's thinking, so only longer messages are compared.
 SHORTEST_REASONING = 80
-REASONING_CHARS = 200
+OPENING_CHARS = 200
+CLOSING_CHARS = 120
+_CALLS_IN_A_MEAN = 8
+# So many new lines are news however much that is known surrounds them, as with the next page of a site.
+_LINES_OF_NEWS = 20
 _NO_VARIATION = Variation()
 
 
@@ -25,9 +28,8 @@ class Measures(msgspec.Struct, gc=False):
 
     bias: float = 1.0
 
-    # The same call with the same result, how often it has come, and what the agent has done since the last time.
+    # The same call with the same result, and what the agent has done since the last time.
     repeat: float = 0.0
-    sightings: float = 0.0
     # The second look at some content, which is often a check or follows a summary.
     second_look: float = 0.0
     change_since: float = 0.0
@@ -44,14 +46,12 @@ class Measures(msgspec.Struct, gc=False):
     listed: float = 0.0
     handed_out: float = 0.0
 
-    # The result is an earlier one; is the last call's; is like an earlier one; has any line that is new.
+    # The result is an earlier one; is the last call's; is like an earlier one; has new lines, and how many.
     same_result: float = 0.0
     unchanged: float = 0.0
     similar_result: float = 0.0
     shows_new: float = 0.0
-    # How many lines are new; and the last result again with a change, as when a field of a form has been filled.
     new_lines: float = 0.0
-    view_changed: float = 0.0
     # Its numbers move without a trend: at all, for the same call, or short of a target. Or they only go up.
     wanders: float = 0.0
     same_call_wanders: float = 0.0
@@ -73,18 +73,14 @@ class Measures(msgspec.Struct, gc=False):
     # A new action that is acknowledged, and one that only says a sentence.
     accepted: float = 0.0
     remark: float = 0.0
-    # The agent's reasoning before the call is like what it said lately.
-    same_reasoning: float = 0.0
-    new_reasoning: float = 0.0
+    # The agent's reasoning before the call opens, or closes, like what it said lately.
+    same_opening: float = 0.0
+    same_closing: float = 0.0
 
-    # Running means over the agent's recent calls, each over about as many as `_WINDOW_CALLS` says.
-    rereads_lately: float = 0.0
-    failed_lately: float = 0.0
+    # Running means over about the agent's last eight calls.
     refused_lately: float = 0.0
-    same_reasoning_lately: float = 0.0
-
-
-_WINDOW_CALLS = (4, 4, 6, 8)
+    same_opening_lately: float = 0.0
+    same_closing_lately: float = 0.0
 
 
 class Call:
@@ -96,12 +92,11 @@ class Call:
         self.event, self.memory, self.track = event, memory, track
         self.gap = max(mark.ts - track.last_call_at, 0.0) if track.last_call_at else 0.0
         self.earlier = memory.steps if len(memory.tracks) == 1 else [s for s in memory.steps if s.seed == track.seed]
-        self.action = action = read_action(event.tool, event.args, memory.tags, ignore_args)
+        self.action = action = read_action(event.tool, event.args, memory, ignore_args)
         response = (track.open_response or mark).step
         self.step = Step(mark, track.seed, event.tool[:64], response, action.digest, action.template, gist=action.gist)
         self.step.failed = event.status != "ok"
         self.measures = Measures()
-        self.windows = track.windows
         # The latest call that asked the same, and those since; one that had the same result too; the one most like it.
         self.same, self.since_same = self._find_same()
         self.twin: Step | None = None
@@ -121,6 +116,11 @@ class Call:
         if self.result:
             self._classify(self.result)
             self._fill_in_measures(self.result)
+        self._compare_reasoning(track.response_text)
+        measures = self.measures
+        now = measures.refused, measures.same_opening, measures.same_closing
+        self.means = [mean + (new - mean) / _CALLS_IN_A_MEAN for mean, new in zip(track.means, now, strict=True)]
+        measures.refused_lately, measures.same_opening_lately, measures.same_closing_lately = self.means
 
     @property
     def ends(self) -> str:
@@ -145,6 +145,20 @@ class Call:
         alike = (known for known in self.earlier[-COMPARED_STEPS:] if known.template == step.template)
         return any(aims_alike(step.gist, known.gist) for known in alike)
 
+    def gives_the_same_reason(self) -> bool:
+        """Whether the agent says what it said lately, with no new number. That is its own report of what it saw."""
+        measures, track = self.measures, self.track
+        if min(measures.same_opening, measures.same_closing) < 0.5:
+            return False
+        said = f"{track.response_text[:OPENING_CHARS]} {track.response_text[-CLOSING_CHARS:]}"
+        return set(NUMBER.findall(said)) <= set(NUMBER.findall(" ".join(track.openings + track.closings)))
+
+    def _compare_reasoning(self, text: str) -> None:
+        measures, track = self.measures, self.track
+        if len(text) > SHORTEST_REASONING and track.openings:
+            measures.same_opening = _likeness(text[:OPENING_CHARS], track.openings)
+            measures.same_closing = _likeness(text[-CLOSING_CHARS:], track.closings)
+
     def _find_same(self) -> tuple[Step | None, list[Step]]:
         action = self.step.action
         for at in range(len(self.earlier) - 1, -1, -1):
@@ -166,7 +180,7 @@ class Call:
         step, same = self.step, self.same
         equal = [known for known in self.earlier if known.exact == step.exact or known.steady == step.steady != UNKNOWN]
         # A picture is known only by its bytes or its digest, which look like noise.
-        if equal and equal[-1].exact != step.exact and not step.failed and hints.PICTURE.search(result.ends):
+        if equal and equal[-1].exact != step.exact and not step.failed and self._answers_in_pictures(result):
             equal = [known for known in equal if known.exact == step.exact]
             self.has_new_picture = not equal
         self.twin = next((known for known in reversed(equal) if known.action == step.action != UNKNOWN), None)
@@ -184,6 +198,15 @@ class Call:
         if same and not (self.novelty or self.like or self.has_new_picture) and self.trend == "still":
             self.novelty = 0.01  # Known lines in a new combination: what the call looks at has changed.
 
+    def _answers_in_pictures(self, result: Result) -> bool:
+        """A tool that has had other things to say answers in words, and its picture is an extra. A move is shown."""
+        if not hints.PICTURE.search(result.ends):
+            return False
+        step = self.step
+        own = (known for known in self.earlier if known.tool == step.tool and not known.failed)
+        has_words = any(known.has_content and known.wording != step.wording for known in own)
+        return not has_words or hints.is_move(step.gist, "")
+
     def _only_noise_moved(self, numbers: Numbers) -> bool:
         """A clock is noise. So is what moves in a failure when nothing was changed, unless it nears an end."""
         is_bare_retry = self.step.failed and all(known.kind in ("aside", "repeat") for known in self.since_same)
@@ -193,9 +216,8 @@ class Call:
         step, tone = self.step, result.tone
         step.echoes_call = result.echoes_call
         self.measures.refused = self._is_refusal(result)
-        is_known = (
-            not self.novelty or result.novelty < 0.5 or (result.similarity > 0.5 and (step.failed or tone.not_found))
-        )
+        is_little = result.novelty < 0.5 and (step.failed or result.new_lines < _LINES_OF_NEWS)
+        is_known = not self.novelty or is_little or (result.similarity > 0.5 and (step.failed or tone.not_found))
         if self.same and self.same.failed and not step.failed:
             step.kind = "news"
         elif not (step.failed or step.has_content or self.trend == "advances") and self._sleeps():
@@ -267,7 +289,7 @@ class Call:
         if self.twin and self.twin.mark.step > track.since:
             step.sightings = self.twin.sightings + 1
             between = {known.kind for known in self.earlier if known.mark.step > self.twin.mark.step}
-            measures.repeat, measures.sightings = 1.0, min(math.log2(step.sightings) / 3, 1.0)
+            measures.repeat = 1.0
             measures.second_look = step.sightings == 2 and step.has_content and not step.failed and bool(between)
             measures.change_since, measures.news_since = "change" in between, "news" in between
         measures.same_action, measures.shows_new = self.same is not None, bool(self.novelty)
@@ -275,34 +297,19 @@ class Call:
         measures.not_found = measures.not_found or (step.failed and not result.ends.strip())
         measures.brief, measures.echoes_call = not step.has_content, result.echoes_call
         measures.similar_result = max(1 - result.novelty, result.similarity) if self.novelty else 1.0
-        if len(track.response_text) > SHORTEST_REASONING and track.reasoning:
-            closest = process.extractOne(track.response_text[:REASONING_CHARS], track.reasoning, scorer=fuzz.ratio)
-            measures.same_reasoning = max(closest[1] - 50, 0) / 50
-            measures.new_reasoning = min(max(70 - closest[1], 0) / 20, 1.0)
         if self.novelty and step.has_content and not step.failed:
             measures.new_lines = min(result.new_lines / 8, 1.0)
-        if step.has_content and not (step.failed or self.like or result.same_wording) and self.earlier:
-            measures.view_changed = self.earlier[-1].has_content
         if step.kind != "news":
             self._fill_in_for_stale(result)
-        now = measures.rereads, step.failed, measures.refused, measures.same_reasoning
-        before = track.windows or [0.0] * len(now)
-        self.windows = [
-            mean + (new - mean) / calls for mean, new, calls in zip(before, now, _WINDOW_CALLS, strict=True)
-        ]
-        (
-            measures.rereads_lately,
-            measures.failed_lately,
-            measures.refused_lately,
-            measures.same_reasoning_lately,
-        ) = self.windows
 
     def _fill_in_for_stale(self, result: Result) -> None:
         step, measures, variation, earlier = self.step, self.measures, self.variation, self.earlier
         measures.same_template = result.is_familiar
         measures.similar_action = 1.0 if self.same else variation.similarity
         measures.reworded, measures.fresh_words = variation.is_rewording, min(variation.fresh_words / 3, 1.0)
-        measures.counts_on = variation.counts_on
+        # An error that names a part of the call, and is the same for the next number, is not about that number.
+        blames_the_rest = step.failed and step.echoes_call and self.like is not None and self.like.exact == step.exact
+        measures.counts_on = variation.counts_on and not (blames_the_rest and not result.tone.not_found)
         measures.listed, measures.handed_out = variation.is_listed, variation.is_handed_out
         measures.wanders, measures.counts_up = self.trend == "wanders", self.trend in ("rises", "counts")
         measures.accepted, measures.remark = step.kind in ("change", "remark"), step.kind == "remark"
@@ -314,9 +321,15 @@ class Call:
         if (self.trend == "still" or (step.failed and measures.counts_up)) and not self.has_new_picture:
             measures.unchanged = step.has_content and bool(earlier) and earlier[-1].wording == step.wording
             # A position that can be found in what was read is no item of a list.
-            is_next_item = variation.counts_on or (
+            is_next_item = measures.counts_on or (
                 variation.is_listed and (variation.fresh_words or measures.same_result or measures.not_found)
             )
             if not (self.twin or is_next_item or measures.accepted):
                 measures.rereads = measures.similar_result**4 * (step.has_content and not step.failed)
                 measures.fails_again = measures.similar_result**4 * (step.failed and not measures.not_found)
+
+
+def _likeness(text: str, earlier: list[str]) -> float:
+    """Any two texts in one language are about half alike, so that is 0."""
+    closest = process.extractOne(text, earlier, scorer=fuzz.ratio, score_cutoff=50)
+    return (closest[1] - 50) / 50 if closest else 0.0

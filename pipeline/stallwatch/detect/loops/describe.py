@@ -24,6 +24,7 @@ _SUMMARIES = {
     "unreachable_target": "Tried {repeats} times and got no closer to the target; {tools} last said: {result}",
     "endless_poll": "Polled {tools} {repeats} times over {waited}, and the answer never changed: {result}",
     "same_tools": "Called {cycle} {repeats} times in a row.",
+    "same_reasoning": "Called {tools} {repeats} times in nearly the same way and words. The results are not known.",
     "repeated_message": "Sent {repeats} messages that got nowhere: {action}",
     "repeated_question": "Asked the same question {repeats} times although it was answered: {action}",
     "announcing": "Announced an action {repeats} times without taking it: {action}",

@@ -33,7 +33,7 @@ DURATION_NAME = re.compile(r"(?:\w*(?:sec|ms|minute|duration|delay)\w*)=[\d.]+")
 # Nothing but its words tells a quick look at a job that still runs from one at a job that has failed. So these two
 # hints are given for the most used languages. The first also holds in a failure, and in what the agent says.
 WAIT = re.compile(
-    r"\b(?:waiting(?!\W{1,3}\d+[,}])|(?:please|i'll|will|let me|let's|to) wait|still \w+ing|not (?:yet|ready)"
+    r"\b(?:waiting(?!\W{1,3}\d+[,}])|(?:please|i'll|will|let me|let's|to) wait|not ready"
     r"|back(?:ing)? off|polling|(?:try again|retry)[ _-](?:later|after|in)|rate[ _-]?limit|too many requests"
     r"|esper[ae]|aguard[ae]|attente|attend(?:s|ez|ere)\b|patiente|warte|wacht|czeka|bekl[ei]|tunggu|chờ|ожида|подожд)"
     r"|稍[候后後等]|等待|待[ち機っ]|대기|기다|รอสัก|انتظ|प्रतीक्षा"
@@ -43,6 +43,7 @@ BUSY = re.compile(
     r"|en curso|proces+ando|em andamento|en cours|in corso|in bearbeitung|läuft|bezig|w toku|işleniyor|sedang|đang"
     r"|выполня|обраба)|[处處処]理中|[进進运運实実执執]行中|正在|排[队隊]|[처진][리행] ?중|กำลัง|جار[ٍي]|قيد"  # noqa: RUF001
 )
+_GOES_ON = re.compile(r"\b(?:still \w+ing|not yet)")
 FINISHED = _any_word(r"passed|failed|succeeded|cancell?ed")
 
 _GAP = r"off by|short by|differ(?:ence|s by)?|remainder|residual|mismatch|discrepancy|gap|variance|imbalance"
@@ -72,7 +73,13 @@ _COUNTING_OFF = re.compile(r"(?<!\d)(\d{1,3}) ?(?:of|/) ?(\d{1,3})(?!\d)")
 
 @lru_cache(maxsize=256)
 def is_pending(text: str, failed: bool) -> bool:
-    return bool(WAIT.search(text) or (not failed and BUSY.search(text) and not FINISHED.search(text)))
+    is_busy = not failed and BUSY.search(text) and not FINISHED.search(text)
+    return bool(is_busy or WAIT.search(text) or _GOES_ON.search(text))
+
+
+def means_to_wait(message: str) -> bool:
+    """A stuck agent, too, says that something is "still showing", so that alone is not enough."""
+    return bool(WAIT.search(message) or (_GOES_ON.search(message) and BUSY.search(message)))
 
 
 def leads_to_a_call(message: str) -> bool:

@@ -9,12 +9,12 @@ import msgspec
 from msgspec import field
 
 from stallwatch.detect.loops.hints import QUESTION
-from stallwatch.detect.loops.noise import EdgeLine, Frame, Tags
+from stallwatch.detect.loops.noise import Commentary, EdgeLine, Frame, Tags
 from stallwatch.detect.loops.signals import Snapshot
 from stallwatch.events import Waste
 
 # Raise this with any change to what is remembered here or to how it is hashed.
-REVISION = 5
+REVISION = 6
 
 # The setting that an alarm is measured against.
 Limit = Literal["repeats", "wait_seconds", "stalled_turns", "custom"]
@@ -25,6 +25,8 @@ UNKNOWN = 0
 # Steps that keep their texts for a fuzzy comparison, and hashes of lines that are remembered.
 COMPARED_STEPS = 6
 MAX_LINES = 1024
+
+NO_MEANS = [0.0, 0.0, 0.0]
 
 # After this much quiet the agent was woken, by a person or a schedule, and did not drive a repeat itself.
 WOKEN_AFTER_SECONDS = 120.0
@@ -196,10 +198,11 @@ class Track(msgspec.Struct, omit_defaults=True):
     call_alarm: Alarm | None = None
     turn_alarm: Alarm | None = None
 
+    # The ends of its last few longer messages.
+    openings: list[str] = field(default_factory=list)
+    closings: list[str] = field(default_factory=list)
     # The running means of `calls.Measures`.
-    windows: list[float] = field(default_factory=list)
-    # The openings of its last few longer messages.
-    reasoning: list[str] = field(default_factory=list)
+    means: list[float] = field(default_factory=NO_MEANS.copy)
     last_call_at: float = 0.0
     last_gap: float = 0.0
     # The usual seconds between informative calls, which tells a slow model from an agent that waits.
@@ -255,6 +258,7 @@ class LoopMemory(msgspec.Struct, omit_defaults=True):
     frame: Frame = Frame()
     edges: tuple[EdgeLine | None, ...] = ()
     tags: Tags = field(default_factory=Tags)
+    commentary: Commentary = Commentary()
     request: Request = field(default_factory=Request)
     has_turns: bool = False
     has_text: bool = False

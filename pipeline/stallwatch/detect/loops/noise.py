@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh32_intdigest
 
-from stallwatch.detect.loops.text import hash_text, skeleton
+from stallwatch.detect.loops.text import hash_text, is_prose, skeleton
 
 MASK = "§"
 
@@ -47,6 +47,9 @@ _DIGIT = re.compile("[0-9]")
 _BLOB = re.compile(
     r"(?<![\w+/])(?=[A-Za-z+/]{0,40}\d)(?=[^A-Z]{0,24}[A-Z])[A-Za-z0-9+/]{64,}=*|(?<=characters\] )\[digest \w+\]"
 )
+# Most texts fail this quick look.
+_AS_BASE64 = bytes(ord("x") if re.fullmatch(rb"[A-Za-z0-9+/]", bytes([code])) else ord(" ") for code in range(256))
+_SHORTEST_BLOB = b"x" * 64
 
 _TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-.,:_][A-Za-z0-9]+)*|[^\W_A-Za-z0-9]+")
 _FRAME_TOKENS = 24
@@ -62,11 +65,13 @@ _COMMENT_NAMES = frozenset({"description", "explanation", "justification", "reas
 _COMMAND_NAMES = frozenset({"command", "cmd"})
 _TAG = re.compile(r"[A-Za-z0-9_:+.-]{1,48}(?<!\.[a-z]{2})(?<!\.[a-z]{3})|\{[^{}]{1,160}\}")
 _MAX_TAGS = 4
+_PROOFS_OF_COMMENTARY = 2
 
 
 def without_blobs(text: str) -> str:
     """Drop inline images and the like, and the hash that stands for the middle of a clipped text."""
-    return _BLOB.sub(MASK, text)
+    may_have_one = _SHORTEST_BLOB in text.encode(errors="replace").translate(_AS_BASE64) or "[digest " in text
+    return _BLOB.sub(MASK, text) if may_have_one else text
 
 
 def mask_forms(text: str) -> str:
@@ -232,13 +237,13 @@ class Tags(msgspec.Struct, array_like=True, frozen=True):
         latest = {}
         for name, (earlier, changes) in self.latest.items():
             token = tokens.get(name, "")
-            if _differs_in_values(token, earlier) and _nearly_always(
-                changes := changes + (token != earlier), self.calls
-            ):
-                latest[name] = token, changes
+            changed = changes + (token != earlier)
+            # A small number can come out the same twice from the start.
+            if _differs_in_values(token, earlier) and _nearly_always(changed + 1, self.calls):
+                latest[name] = token, changed
         first = self.first if self.first == texts else None
-        is_noise = first is None and len(latest) < len(arguments)
-        return Tags(self.calls + 1, latest, first), set(latest) if is_noise else set()
+        noise = {name for name, (_, changes) in latest.items() if 2 * changes > self.calls}
+        return Tags(self.calls + 1, latest, first), noise if first is None and len(noise) < len(arguments) else set()
 
 
 def _differs_in_values(value: str, earlier: str) -> bool:
@@ -247,6 +252,34 @@ def _differs_in_values(value: str, earlier: str) -> bool:
         return _is_another_value(value, earlier)
     pairs = zip_longest(_TOKEN.findall(value), _TOKEN.findall(earlier), fillvalue="")
     return all(token == known or _is_another_value(token, known) for token, known in pairs)
+
+
+class Commentary(msgspec.Struct, array_like=True, frozen=True):
+    """An argument in which the agent says why it makes each call, as many harnesses ask it to.
+
+    It is a sentence in every call. So is a query or a message, but those bring news while all else stays the same.
+    """
+
+    # The arguments that may be it, or None before the first call.
+    names: tuple[str, ...] | None = None
+    # A hash of the latest call without them, and how often news has come with another such hash.
+    rest: int = 0
+    proofs: int = 0
+
+    @property
+    def name(self) -> str | None:
+        return self.names[0] if self.names and self.proofs >= _PROOFS_OF_COMMENTARY else None
+
+    def take(self, tool: str, arguments: dict[str, str], *, is_news: bool) -> "Commentary":
+        if self.names == () or self.name:
+            return self
+        names = tuple(name for name in self.names or arguments if is_prose(arguments.get(name, ""), 4))[:_MAX_TAGS]
+        if len(names) != 1:
+            return Commentary(names)
+        rest = hash_text(" ".join([tool, *(value for name, value in arguments.items() if name not in names)]))
+        if is_news and rest == self.rest:
+            return Commentary(())
+        return Commentary(names, rest, self.proofs + (is_news and self.names is not None))
 
 
 @lru_cache(maxsize=1024)

@@ -5,11 +5,12 @@ from typing import Any
 from msgspec.structs import asdict, astuple, replace
 
 from stallwatch.detect.loops import hints, noise, signals
-from stallwatch.detect.loops.calls import REASONING_CHARS, SHORTEST_REASONING, Call
+from stallwatch.detect.loops.calls import CLOSING_CHARS, OPENING_CHARS, SHORTEST_REASONING, Call
 from stallwatch.detect.loops.describe import OF_MESSAGES, Suspicion
 from stallwatch.detect.loops.memory import (
     COMPARED_STEPS,
     MAX_LINES,
+    NO_MEANS,
     Alarm,
     Clue,
     Evidence,
@@ -63,7 +64,7 @@ def agent(memory: LoopMemory, name: str, step: int) -> Track:
 
 def _drop_texts(track: Track) -> None:
     """Keep only the counts, so that a session of many agents stays small."""
-    track.response_text, track.reasoning = track.response_text[:40], []
+    track.response_text, track.openings, track.closings = track.response_text[:40], [], []
     if track.talk:
         track.talk.recent = []
     if track.signals:
@@ -104,7 +105,7 @@ def call(call: Call, judgement: Judgement, tally: Tally) -> None:
     if step.kind == "news" and track.last_call_at:
         track.pace = call.gap if track.pace is None else track.pace + (call.gap - track.pace) / 3
     if step.kind != "aside":
-        track.windows = call.windows
+        track.means = call.means
     if call.same and track.response_text:
         track.counted_to = max(track.counted_to, hints.count_off(track.response_text))
     track.last_call_at, track.last_gap, track.news = step.mark.ts, call.gap, memory.news
@@ -136,6 +137,8 @@ def _count_call(memory: LoopMemory, track: Track) -> None:
 def _keep_step(call: Call) -> None:
     memory, step, result = call.memory, call.step, call.result
     memory.tags = call.action.tags
+    if (arguments := call.action.arguments) is not None:
+        memory.commentary = memory.commentary.take(step.tool, arguments, is_news=step.kind == "news")
     memory.steps.append(step)
     if len(memory.steps) > COMPARED_STEPS:
         older = memory.steps[-COMPARED_STEPS - 1]
@@ -183,7 +186,8 @@ def _keep_clue(call: Call, pattern: str, weight: float) -> None:
 
 def response(memory: LoopMemory, track: Track, turn: Turn, mark: Mark, alarm: Alarm | None) -> None:
     if len(track.response_text) > SHORTEST_REASONING:
-        track.reasoning = [*track.reasoning[1 - _MAX_REASONING :], track.response_text[:REASONING_CHARS]]
+        track.openings = [*track.openings[1 - _MAX_REASONING :], track.response_text[:OPENING_CHARS]]
+        track.closings = [*track.closings[1 - _MAX_REASONING :], track.response_text[-CLOSING_CHARS:]]
     spent, tokens = track.spent, (turn.input_tokens or 0) + (turn.output_tokens or 0)
     track.spent = Waste(
         turns=spent.turns + 1,
@@ -249,7 +253,7 @@ def reply(memory: LoopMemory, said: Reply, loops: list[Loop], step: int) -> None
 
 
 def start_afresh(track: Track, step: int) -> None:
-    track.since, track.evidence, track.windows = step, Evidence(), []
+    track.since, track.evidence, track.means = step, Evidence(), NO_MEANS
     track.familiar = Evidence()
     track.call_alarm = track.wait = None
     track.run, track.counted_to, track.matches = 0.0, 0, []

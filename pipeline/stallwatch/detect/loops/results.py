@@ -18,6 +18,7 @@ from stallwatch.events.text import DIGEST_PREFIX
 _SHORT_CHARS = 500
 # A result with no more than this to say is an acknowledgement or a refusal.
 _BRIEF_CHARS = 60
+_WORDS_OF_AN_EXIT_CODE = 4
 _ANSWER_CHARS = 100
 _SAMPLED_LINES = 12
 _HEX = re.compile(r"0x[0-9a-f]{1,8}\b")
@@ -173,6 +174,9 @@ def _tone(ends: str, failed: bool, is_short: bool) -> Tone:
     opening = ends[:200] if is_short else ends[:60]
     if ("code" in ends or "status" in ends) and (exit_code := hints.EXIT_CODE.search(ends)):
         failed = failed or exit_code[1] != "0"
+        # A bare exit code of 1 is how grep, test and diff say no.
+        if exit_code[1] == "1" and len(ends) <= _BRIEF_CHARS and len(set(words_of(ends))) <= _WORDS_OF_AN_EXIT_CODE:
+            return Tone(failed=True, not_found=True)
     elif not failed and hints.FAILURE.search(opening):
         failed = bool(hints.FAILURE.search(hints.NO_FAILURE.sub("", opening)))
     return Tone(
@@ -252,7 +256,7 @@ def measure_numbers(result: Result, step: Step, same: Step | None, memory: LoopM
     # A gap is all that matters, except in a failure, where it may be the limit: "812 exceeds 500".
     if result.gap is not None and not step.failed:
         values = [result.gap]
-    key = hash_text(f"{step.tool} {step.answer or step.wording}", step.seed)
+    key = hash_text(f"{step.tool} {step.failed} {step.answer or step.wording}", step.seed)
     gauge = next((known for known in memory.gauges if known.key == key), None)
     if gauge is None or len(values) != len(gauge.values):
         is_still = gauge is None or set(values) <= set(gauge.values)

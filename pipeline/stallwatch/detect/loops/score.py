@@ -79,11 +79,14 @@ _KEPT_BY_A_STALE_STEP = 0.95
 _SAME_ERROR = 0.6
 _SAME_NUMBERS = 3 / 8
 _SAME_CONTENT = 1 / 3
+_EARLIER_CALL = 1 / 4
 _ANY_STALE_STEP = 1 / 8
 _NEXT_ITEM = 1 / 20
 _LAPS_OF_NAMES = 3
 # The 9th known call that is answered in known words pages.
 _FAMILIAR_CALL = 3 / 8
+# Without its result, the 13th call that is made for the same stated reason pages.
+_SAME_REASON = 1 / 4
 # Such a number may be a battery's charge.
 _KEPT_BY_A_FALLING_NUMBER = 0.85
 # The same call and the same answer, each time that the user asks, pages the 8th time.
@@ -159,7 +162,8 @@ def _name(call: Call, rules: Rules) -> tuple[str, str, float]:
             return "the same call and result", "exact_repeat", 1.0
         if step.failed and (measures.change_since or (measures.news_since and step.sightings > 2)):
             return "the same error after a change", "same_error", _ANY_STALE_STEP
-        return "the same call and result as earlier", "cycle", 2 * _ANY_STALE_STEP
+        is_off_target = call.result and call.result.gap and (measures.change_since or measures.news_since)
+        return "the same call and result as earlier", "unreachable_target" if is_off_target else "cycle", _EARLIER_CALL
     if measures.misses_target:
         return "numbers that move but get nowhere", "unreachable_target", _SAME_ERROR if step.failed else _SAME_NUMBERS
     if measures.ran_dry:
@@ -242,7 +246,7 @@ def _excuse_an_audit(call: Call) -> tuple[str, float] | None:
 
 
 def _judge_unknown(call: Call) -> Judgement:
-    """Unknown is never equal, so only what is known to recur counts: a failure, or a restart in the middle of it."""
+    """Unknown is never equal, so only what is known to recur counts: a failure, a restart, or the agent's reason."""
     step, same, request = call.step, call.same, call.memory.request
     if step.kind == "news":
         return Judgement("new information", keep=0.35)
@@ -251,7 +255,19 @@ def _judge_unknown(call: Call) -> Judgement:
     earlier = same or call.like
     if step.failed and earlier and earlier.failed and earlier.response != step.response:
         return Judgement("it failed again", "same_error", 0.4)
+    if call.novelty is None and _repeats_itself_in_words(call):
+        return Judgement("the same call for the same reason", "same_reasoning", _SAME_REASON)
     return Judgement(f"its {'arguments are' if step.action == UNKNOWN else 'result is'} not known", keep=0.9)
+
+
+def _repeats_itself_in_words(call: Call) -> bool:
+    """Where results are not logged, as with screenshots, what the agent says is the only sign of what it saw."""
+    track = call.track
+    if track.response_calls or not call.gives_the_same_reason():
+        return False
+    said = f"{call.step.gist} {track.response_text}".lower()
+    is_known_call = (call.same and call.same.mark.step > track.since) or call.aims_alike()
+    return is_known_call and not (hints.SLEEP.search(said) or hints.means_to_wait(said))
 
 
 # Waiting
@@ -262,6 +278,7 @@ _IDLE_SECONDS = 20.0
 # No model takes this long to repeat itself, twice running.
 _SURELY_IDLE_SECONDS = 150.0
 _CALLS_IN_A_POLL = 3
+_LONG_STATUS = 200
 _BUSY_FAILING_POLL = 0.3
 
 
@@ -292,8 +309,11 @@ def _waits_for_something(call: Call) -> bool:
     # In a long lap, a "pending" is just one of the things that the agent keeps looking at.
     if len({known.action for known in call.since_same if known.kind != "aside"}) >= _CALLS_IN_A_POLL:
         return False
-    # Below its first line, a failure often logs what the tool waited for. That excuses no retry on the spot.
-    said = call.ends.partition("\n")[0] if step.failed and not call.since_same else call.ends
+    # Below its first line, a failure often logs what the tool waited for, and a page can have any word in it.
+    is_alone = all(known.kind == "aside" or known.waits for known in call.since_same)
+    is_long = len(call.ends) > _LONG_STATUS
+    is_wordy = (is_long or not call.since_same) if step.failed else (is_long and not is_alone)
+    said = call.ends.partition("\n")[0] if is_wordy else call.ends
     if step.kind != "aside" and (hints.is_pending(said, step.failed) or any(known.waits for known in call.since_same)):
         return True
     if memory.news > track.news and not step.failed:
@@ -305,7 +325,7 @@ def _waits_for_something(call: Call) -> bool:
     usual = (
         _SURELY_IDLE_SECONDS if track.pace is None else min(max(_IDLE_SECONDS, 3 * track.pace), _SURELY_IDLE_SECONDS)
     )
-    return (idle >= usual and not step.failed) or bool(hints.WAIT.search(track.response_text[:200].lower()))
+    return (idle >= usual and not step.failed) or hints.means_to_wait(track.response_text[:200].lower())
 
 
 class Tally(msgspec.Struct, gc=False):

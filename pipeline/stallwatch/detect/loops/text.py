@@ -13,6 +13,7 @@ from stallwatch.events.text import NOTICE_PREFIX
 from stallwatch.events.values import as_text, parse_if_json
 
 NUMBER = re.compile(r"(?<![a-z0-9_.])[0-9]{1,18}(?:,[0-9]{3}){0,5}(?:\.[0-9]{1,18})?")
+CODE = re.compile(r"[=|<>{}\\$`*^\[\]]| -\w")
 
 # Thai, Lao, Burmese, Khmer, kana and Han put no spaces between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -23,6 +24,7 @@ _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 # With the hexadecimal letters gone too, most ids vanish at the speed of one `translate`.
 _IN_VALUES = b"0123456789abcdefABCDEF.,:-\"' \t\r"
 _LONG_LINE = 160
+_LONGEST_PROSE = 400
 _BREAKS = ("\\n", "{", "}", "[", "]", '","', '", "', "), (", ". ", "。")
 
 _PLACEHOLDER = re.compile(
@@ -36,6 +38,11 @@ _PLACEHOLDER_ENDS = frozenset("])>_*.…dD")
 _ENOUGH_TO_COMPARE = 2000
 _SECRET_NAMES = re.compile(r"key|token|secret|passw|auth|credential", re.IGNORECASE)
 _CACHE_BUSTER = re.compile(r"(?<=[?&])(?:_+\w?|cb|ts|rnd|rand\w*|nonce|no_?cache|\w*bust\w*)=[\w.-]+")
+# Before or after a command. A hash sign with fewer words, or with a number, may name a channel or an issue.
+_BLOCK_COMMENT, _LINE_COMMENT = r"/\* [^*]{1,200} \*/", r"""#(?: [^\W\d][^\s"]{0,30}){3}[^\n"]{0,200}"""
+_OUTER_COMMENT = re.compile(
+    rf"\A(?:{_BLOCK_COMMENT}|{_LINE_COMMENT}\n)\s*+(?!\Z)| (?:{_BLOCK_COMMENT}|{_LINE_COMMENT}(?<!'))\Z"
+)
 _MAX_DEPTH = 8
 
 
@@ -64,6 +71,14 @@ def words_of(text: str) -> tuple[str, ...]:
     if not text.isascii():
         words += [run[at : at + 3] for run in _UNSPACED_RUN.findall(text) for at in range(max(len(run) - 2, 1))]
     return tuple(words)
+
+
+def is_prose(text: str, fewest_words: int) -> bool:
+    """Whether a short text is one line of words, and no code."""
+    if len(text) > _LONGEST_PROSE or "\r" in text or CODE.search(text):
+        return False
+    words = words_of(text)
+    return len(words) >= fewest_words and sum(map(str.isalpha, words)) > 0.7 * len(words)
 
 
 def both_ends(text: str, limit: int) -> str:
@@ -133,6 +148,8 @@ def _canonical_text(text: str, name: str) -> str:
     is_cut = text.endswith(("...", "…")) and 40 <= len(text) < _ENOUGH_TO_COMPARE and text[-4] not in "/ "
     if (is_cut or is_unknown(text)) and not _SECRET_NAMES.search(name):
         raise _UnknownError
+    if "# " in text or "/* " in text:
+        text = _OUTER_COMMENT.sub("", text)
     # In code, indentation can be the whole point of an edit.
     if "\n" in text:
         return text.strip().replace("\n", "\r")

@@ -96,7 +96,7 @@ class LoopWatch:
                 StepEvidence(
                     seq=seq,
                     reason=judgement.reason or (pattern_of(memory, track, alarm).replace("_", " ") if alarm else ""),
-                    score=alarm.level if alarm else track.evidence.score / (self.rules.repeats - 1),
+                    score=(alarm and alarm.level) or track.evidence.score / (self.rules.repeats - 1),
                     novelty=call.novelty if call else novelty,
                     repeat_of=call.like.mark.seq if call and call.like and judgement.pattern else None,
                     pattern=pattern_of(memory, track, alarm) if alarm else None,
@@ -172,7 +172,7 @@ class LoopWatch:
         if not (track and alarm and alarm.nudges) or alarm.pattern or tool_rules.exempt:
             return None
         action, clues = (
-            actions.read_action(tool, args, memory.tags, tool_rules.ignore_args),
+            actions.read_action(tool, args, memory, tool_rules.ignore_args),
             clues_of(memory, track, alarm),
         )
         if action.arguments is None or not clues or clues[-1].pattern == "endless_poll":
