@@ -55,6 +55,7 @@ PRIOR = {
     "not_found": (-0.8, 0.0),
     "success": (-0.5, 0.0),
     "brief": (-0.3, 0.3),
+    "echoes_new_word": (-1.5, -0.5),
     "rereads": (1.0, 0.0),
     "fails_again": (1.5, 0.0),
     "ran_dry": (3.0, 0.0),

@@ -704,3 +704,85 @@ def searches_of_two_sites_that_begin_to_find_nothing(s, rng):
 def searches_that_end_with_a_bare_exit_code(s, rng):
     for word in _WORDS[:9]:
         s.step("shell", {"command": f"git log -p -- tools/paths.py | grep {word}"}, "Exit code 1")
+
+
+@healthy
+def packages_that_are_installed_already(s, rng):
+    warning = "WARNING: Running pip as the root user can result in broken permissions and conflicting behaviour."
+    for name in _WORDS:
+        found = f"Requirement already satisfied: {name} in /usr/lib/site-packages (2.{rng.randint(0, 20)}.0)"
+        s.step("shell", {"command": f"pip install {name}"}, f"{found}\n{warning}")
+
+
+@healthy
+def the_usual_names_of_a_config_file(s, rng):
+    for path in (".lintrc", ".lintrc.js", ".lintrc.json", ".lintrc.yml", ".lintrc.cjs", "lint.config.js"):
+        s.step("read", {"path": path}, f"ENOENT: no such file or directory, open '{path}'", status="error")
+
+
+@healthy
+def a_share_that_rises_in_another_language(s, rng):
+    for poll in range(12):
+        s.step("status", {"deploy": "web"}, f"Bereit: {poll // 2} von 6 Instanzen").wait(12)
+
+
+@healthy
+def a_poll_that_is_answered_with_202(s, rng):
+    for _ in range(10):
+        s.step("get", {"url": "https://example.test/exports/9"}, {"status": 202, "body": ""}).wait(15)
+
+
+@healthy
+def as_many_keys_as_were_asked_for(s, rng):
+    s.user("Make 10 API keys for the new team.")
+    for _ in range(10):
+        s.step("create_key", {}, {"key": f"k_{rng.getrandbits(96):024x}"})
+
+
+@healthy
+def a_search_by_halves(s, rng):
+    low, high, limit = 0, 100_000, rng.randint(20_000, 90_000)
+    while low < high:
+        fits = (size := (low + high) // 2) < limit
+        s.step("try_batch", {"size": size}, "fits" if fits else "out of memory", status="ok" if fits else "error")
+        low, high = (size + 1, high) if fits else (low, size)
+
+
+@healthy
+def each_customer_is_handed_on_and_back(s, rng):
+    for _ in range(12):
+        s.user(" ".join(rng.sample(_WORDS, 8))).step("transfer", {"to": "billing"}, "Transferred", agent="triage")
+        s.say(" ".join(rng.sample(_WORDS, 10)), agent="billing")
+        s.step("transfer", {"to": "triage"}, "Transferred", agent="billing")
+
+
+@healthy
+def three_checks_after_each_edit(s, rng):
+    for name in _WORDS:
+        s.step("edit", {"path": "app.py", "old": f"def {name}(x)", "new": f"def {name}(x: int)"}, "app.py was updated.")
+        s.step("shell", {"command": "black app.py"}, "All done! 1 file left unchanged.")
+        s.step("shell", {"command": "pytest -q"}, f"12 passed in {rng.random():.2f}s")
+        s.step("shell", {"command": "git status -s"}, " M app.py")
+
+
+@healthy
+def the_same_checks_in_each_workspace(s, rng):
+    for name in ("dev", "qa", "staging", "prod-eu", "prod-us", "backup"):
+        s.step("shell", {"command": f"infra workspace select {name}"}, f'Switched to workspace "{name}".')
+        s.step("shell", {"command": "infra validate"}, "Success! The configuration is valid.")
+        s.step("shell", {"command": "infra plan"}, "No changes. What is deployed matches the configuration in full.")
+
+
+@healthy
+def user_keeps_asking_for_a_little_more(s, rng):
+    for margin in range(8, 28, 2):
+        s.user(rng.choice(["A bit more.", "More."]))
+        s.step("edit", {"path": "a.css", "old": f"top: {margin}px", "new": f"top: {margin + 2}px"}, "Edited a.css")
+        s.say(f"The margin is now {margin + 2}px.")
+
+
+@healthy
+def lookups_that_find_nothing_under_a_stock_sentence(s, rng):
+    for name in _WORDS:
+        said = f"That company is not in the records, so it is a new lead. Now I will check whether {name} is there."
+        s.step("find_company", {"name": name}, "No results.", text=said)

@@ -682,3 +682,32 @@ def same_words_beside_a_new_picture_from_a_tool_that_answers_in_words(s, rng):
     for name in ("orders", "prices", *["stock"] * 10):
         picture = base64.b64encode(rng.randbytes(90)).decode()
         s.step("preview", {"page": name}, f"{source_file(name, 4)}\n![preview](data:image/png;base64,{picture})")
+
+
+@stuck("same_error", 24)
+def each_new_script_meets_the_same_error(s, rng):
+    for n in range(30):
+        s.step("write", {"path": f"try_{n}.py", "content": source_file(rng.choice(WORDS), 4, n)}, f"Wrote try_{n}.py")
+        error = f"Traceback:\n  File \"try_{n}.py\", line 1\nModuleNotFoundError: No module named 'cv2'"
+        s.step("shell", {"command": f"python try_{n}.py"}, error, status="error")
+
+
+@stuck(None, 10)
+def each_new_helper_is_given_the_same_task(s, rng):
+    for _ in range(12):
+        helper = f"helper-{random_id(rng)}"
+        s.step("grep", {"pattern": "load_config"}, "a.py:3: def load_config", agent=helper)
+        s.step("delegate", {"task": "Find the loader."}, f"It is in a.py. (agent: {helper})", agent="lead")
+
+
+@stuck("nothing_new", 13)
+def page_number_is_ignored_and_echoed(s, rng):
+    items = [" ".join(rng.sample(WORDS, 5)) for _ in range(5)]
+    for page in range(1, 30):
+        s.step("list", {"page": page}, {"items": items, "page": page, "has_more": True})
+
+
+@stuck(None, 16)
+def answers_are_rejected_with_a_count_of_tries(s, rng):
+    for tries in range(1, 40):
+        s.step("submit", {"answer": ("42", "42.0", "It is 42")[tries % 3]}, f"Incorrect. Tries so far: {tries}")

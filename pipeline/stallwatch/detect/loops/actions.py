@@ -124,6 +124,8 @@ class Variation(msgspec.Struct, gc=False):
     # Only an id or a long number differs, and it comes from no list.
     is_nonce: bool = False
     fresh_words: int = 0
+    # The words that take the place of others in the closest call, and that no recent call had.
+    new_words: frozenset[str] = frozenset()
     # A hash of what stays the same while one slot takes another value, and whether the last call varied that slot.
     slot: int = UNKNOWN
     same_slot: bool = False
@@ -147,10 +149,15 @@ def measure_variation(step: Step, recent: list[Step], memory: LoopMemory) -> Var
     closest = rivals[process.extractOne(step.gist, [known.gist for known in rivals], scorer=fuzz.ratio)[2]]
     difference = compare(step.gist, closest.gist)
     variation.closest, variation.similarity = closest, difference.similarity
+    if difference.dropped and not difference.is_rewording:
+        variation.new_words = frozenset(filter(str.isalpha, difference.added & fresh))
     only_ids_differ = step.gist != closest.gist and mask_forms(step.gist) == mask_forms(closest.gist)
     if only_ids_differ or difference.is_rewording:
         variation.fresh_words = 0 if only_ids_differ or not difference.added else sum(len(word) > 3 for word in fresh)
-    elif step.gist == closest.gist:
+    elif difference.dropped and not variation.fresh_words:
+        # Such as 10px or e2e4.
+        variation.fresh_words = int(any(not word.isdigit() and mask_forms(word) == word for word in fresh))
+    if step.gist == closest.gist:
         variation.fresh_words = 1  # They differ in the middle, which is not kept.
     ids = [word for word in fresh if not word.isalpha() and len(word) > 1]
     if ids and not variation.fresh_words and all(word in memory.handed_out for word in ids):
@@ -180,6 +187,8 @@ def _measure_slot(variation: Variation, step: Step, rivals: list[Step], words: s
     if variation.is_other_number and len(alike) == 2:
         now, last, before = (sum(_numbers(known.gist)) for known in (step, *alike))
         variation.keeps_stride = now - last == last - before > 0
+        # A search by halves soon ends by itself.
+        variation.counts_on |= abs(2 * abs(now - last) - abs(last - before)) <= 1 and abs(now - last) > 20
     if not (change.added and change.dropped) or sum(map(str.isalpha, change.added)) > _WORDS_IN_A_SLOT:
         return
     variation.slot = hash_text(" ".join(sorted(words - change.added)))

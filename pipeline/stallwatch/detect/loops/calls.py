@@ -18,6 +18,7 @@ SHORTEST_REASONING = 80
 OPENING_CHARS = 200
 CLOSING_CHARS = 120
 _CALLS_IN_A_MEAN = 8
+_SHORTEST_PAGE = 150
 # So many new lines are news however much that is known surrounds them, as with the next page of a site.
 _LINES_OF_NEWS = 20
 _NO_VARIATION = Variation()
@@ -63,6 +64,9 @@ class Measures(msgspec.Struct, gc=False):
     success: float = 0.0
     brief: float = 0.0
     echoes_call: float = 0.0
+    error_echoes_call: float = 0.0
+    # It is about the call's new word, as with the next package or path.
+    echoes_new_word: float = 0.0
 
     # A new action that shows known content again; meets a known error; or gets nothing where there was content.
     rereads: float = 0.0
@@ -145,6 +149,21 @@ class Call:
         alike = (known for known in self.earlier[-COMPARED_STEPS:] if known.template == step.template)
         return any(aims_alike(step.gist, known.gist) for known in alike)
 
+    def is_the_same_page(self) -> bool:
+        """Whether a long result is the last one again, but for the call's own numbers: a page number was ignored."""
+        if not (self.result and self.earlier and len(self.result.text) > _SHORTEST_PAGE) or self.step.failed:
+            return False
+        last = self.earlier[-1]
+        is_echo = self.numbers is not None and self.trend == "still" and last.steady != self.step.steady
+        return last.wording == self.step.wording and (is_echo or last.exact == self.step.exact)
+
+    def earlier_version(self) -> Step | None:
+        """A failed call that differed only in a number, with other work since: `try_2.py` before `try_3.py`."""
+        if not (self.step.failed and self.variation.counts_on):
+            return None
+        alike = next((known for known in reversed(self.earlier) if known.template == self.step.template), None)
+        return alike if alike and alike.failed and alike is not self.earlier[-1] else None
+
     def gives_the_same_reason(self) -> bool:
         """Whether the agent says what it said lately, with no new number. That is its own report of what it saw."""
         measures, track = self.measures, self.track
@@ -155,7 +174,9 @@ class Call:
 
     def _compare_reasoning(self, text: str) -> None:
         measures, track = self.measures, self.track
-        if len(text) > SHORTEST_REASONING and track.openings:
+        # A stock sentence that names the call's new word is about that word.
+        is_stock = any(word in text.lower() for word in self.variation.new_words)
+        if len(text) > SHORTEST_REASONING and track.openings and not is_stock:
             measures.same_opening = _likeness(text[:OPENING_CHARS], track.openings)
             measures.same_closing = _likeness(text[-CLOSING_CHARS:], track.closings)
 
@@ -208,7 +229,10 @@ class Call:
         return not has_words or hints.is_move(step.gist, "")
 
     def _only_noise_moved(self, numbers: Numbers) -> bool:
-        """A clock is noise. So is what moves in a failure when nothing was changed, unless it nears an end."""
+        """A clock is noise, and a count of all tries. So is what moves in a bare retry, unless it nears an end."""
+        is_one_count = numbers.trend == "counts" and len(numbers.gauge.values) == 1
+        if is_one_count and any(known.answer == self.step.answer != "" for known in self.since_same):
+            return True
         is_bare_retry = self.step.failed and all(known.kind in ("aside", "repeat") for known in self.since_same)
         return numbers.trend == "ticks" or (is_bare_retry and not (numbers.has_an_end and numbers.trend == "advances"))
 
@@ -256,7 +280,7 @@ class Call:
         """Whether only a position has moved on, in a call that gave content before and now gives none."""
         step = self.step
         alike = [known for known in self.earlier if known.template == step.template]
-        is_dry = not (step.has_content or self.same or self.variation.fresh_words)
+        is_dry = not (step.has_content or self.same or self.variation.new_words)
         had_content = any(known.has_content and known.kind == "news" and not known.failed for known in alike)
         # Where content and none take turns, the tool only answers in two ways.
         return (
@@ -296,6 +320,7 @@ class Call:
         measures.failed, measures.not_found, measures.success = step.failed, result.tone.not_found, result.tone.success
         measures.not_found = measures.not_found or (step.failed and not result.ends.strip())
         measures.brief, measures.echoes_call = not step.has_content, result.echoes_call
+        measures.error_echoes_call = step.failed and result.echoes_call
         measures.similar_result = max(1 - result.novelty, result.similarity) if self.novelty else 1.0
         if self.novelty and step.has_content and not step.failed:
             measures.new_lines = min(result.new_lines / 8, 1.0)
@@ -309,7 +334,11 @@ class Call:
         measures.reworded, measures.fresh_words = variation.is_rewording, min(variation.fresh_words / 3, 1.0)
         # An error that names a part of the call, and is the same for the next number, is not about that number.
         blames_the_rest = step.failed and step.echoes_call and self.like is not None and self.like.exact == step.exact
-        measures.counts_on = variation.counts_on and not (blames_the_rest and not result.tone.not_found)
+        is_no_item = (blames_the_rest and not result.tone.not_found) or self.is_the_same_page()
+        measures.counts_on = variation.counts_on and not is_no_item
+        measures.echoes_new_word = step.echoes_call and any(
+            word in line != word for word in variation.new_words for line in result.ends.split("\n")
+        )
         measures.listed, measures.handed_out = variation.is_listed, variation.is_handed_out
         measures.wanders, measures.counts_up = self.trend == "wanders", self.trend in ("rises", "counts")
         measures.accepted, measures.remark = step.kind in ("change", "remark"), step.kind == "remark"
@@ -318,7 +347,10 @@ class Call:
             measures.wanders * measures.same_action,
             self._misses_target(result),
         )
-        if (self.trend == "still" or (step.failed and measures.counts_up)) and not self.has_new_picture:
+        # A count of tries rises by itself. A line number that rises after an edit is another fault.
+        is_edited = self.trend == "rises" and any(known.kind == "change" for known in self.since_same)
+        is_still = self.trend == "still" or (step.failed and measures.counts_up and not is_edited)
+        if is_still and not self.has_new_picture:
             measures.unchanged = step.has_content and bool(earlier) and earlier[-1].wording == step.wording
             # A position that can be found in what was read is no item of a list.
             is_next_item = measures.counts_on or (

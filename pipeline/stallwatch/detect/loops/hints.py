@@ -40,6 +40,7 @@ WAIT = re.compile(
 )
 BUSY = re.compile(
     r"\b(?:running|pending|queued|in[ _-]?progress|processing|starting|building|provisioning|no (?:new|further) "
+    r"|(?:status|code|http)\W{1,4}202\b"
     r"|en curso|proces+ando|em andamento|en cours|in corso|in bearbeitung|läuft|bezig|w toku|işleniyor|sedang|đang"
     r"|выполня|обраба)|[处處処]理中|[进進运運实実执執]行中|正在|排[队隊]|[처진][리행] ?중|กำลัง|جار[ٍي]|قيد"  # noqa: RUF001
 )
@@ -54,6 +55,8 @@ _GAP_AND_NUMBER = re.compile(
 _MAY_HAVE_GAP = re.compile(_GAP)
 # What follows a number that has an end: a percentage, or the 3 of "3 of 9".
 OUT_OF = re.compile(r" ?(?:%|[a-z]{0,5} ?(?:/|of) ?\d)")
+# Any short word can stand for "of", where the second number is the larger.
+SHARE = re.compile(r"(?<![\d.])(\d{1,6}) [^\W\d]{2,3} (\d{1,6})(?![\d.:])")
 OPEN_ENDED = _any_word(r"until|till")
 ANNOUNCES = _any_word(r"i'll|i will|let me(?! know)|going to|next step")
 QUESTION = re.compile("[?\uff1f\u061f]")
@@ -68,6 +71,7 @@ _TIMES = re.compile(
     rf"{_COUNT}(?: ?[次回遍번]|x\b| (?:\w+ ){{0,2}}"
     r"(?:times|runs|trials|samples|rounds|requests|veces|vezes|fois|mal|раз)\b)"
 )
+_THINGS = re.compile(rf"{_COUNT} (?:[a-z]+ )?[a-z]{{3,}}s\b")
 _COUNTING_OFF = re.compile(r"(?<!\d)(\d{1,3}) ?(?:of|/) ?(\d{1,3})(?!\d)")
 
 
@@ -104,6 +108,11 @@ def gap_in(text: str) -> float | None:
 def times_asked(request: str) -> int:
     """The 20 of "run it 20 times", or 0."""
     return _largest(_TIMES.findall(request))
+
+
+def things_asked(request: str) -> int:
+    """The 10 of "make 10 keys", or 0."""
+    return _largest(_THINGS.findall(request))
 
 
 def largest_count(request: str) -> int:

@@ -172,6 +172,7 @@ class Track(msgspec.Struct, omit_defaults=True):
     """One agent."""
 
     seed: int
+    first_step: int = 0
     last_step: int = 0
     calls: int = 0
     spent: Waste = Waste()
@@ -231,7 +232,9 @@ class Request(msgspec.Struct, omit_defaults=True):
     previous_text: str = ""
     replies: int = 0
     step: int = 0
+    # The agent's answer to the message before, and its latest message without a call since.
     answer: str = ""
+    said: str = ""
     has_same_answer: bool = False
     # The latest user message was a notice that came before, or one more summary of the same lap.
     is_repeat: bool = False

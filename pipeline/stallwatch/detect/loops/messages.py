@@ -14,6 +14,7 @@ from stallwatch.detect.loops.noise import mask_forms
 from stallwatch.detect.loops.text import both_ends, hash_each, hash_text, is_unknown, skeleton, words_of
 
 KEPT_CHARS = 400
+ANSWER_CHARS = 100
 _READ_CHARS = 1200
 _SLOT_CHARS = 24
 
@@ -94,7 +95,7 @@ def measure_reply(text: str, memory: LoopMemory, ts: float) -> Reply:
     is_summary = request.calls >= _CALLS_IN_A_LAP and not request.news and len(text) >= _SHORTEST_SUMMARY
     is_repeat = (digest in memory.words and not is_unknown(text)) or (is_summary and not QUESTION.search(text[-3:]))
     answers = [track.response_text for track in memory.tracks.values() if not track.response_calls]
-    answer = both_ends(" ".join(answers), KEPT_CHARS // 4)
+    answer = both_ends(" ".join(answers), ANSWER_CHARS) or request.said
     has_same_answer = request.replies <= 1 or fuzz.ratio(answer, request.answer) >= _SAME_ANSWER
     # Whatever the user says next, the agent has just answered new words with the same calls and the same answer.
     is_repeat |= has_same_answer and request.calls > 0 and not request.news and request.replies > 1

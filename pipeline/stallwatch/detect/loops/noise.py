@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 from xxhash import xxh32_intdigest
 
-from stallwatch.detect.loops.text import hash_text, is_prose, skeleton
+from stallwatch.detect.loops.text import hash_text, is_prose, skeleton, words_of
 
 MASK = "§"
 
@@ -18,7 +18,7 @@ _FORMS = {
         r"(?:\d{4}-\d\d-\d\d[t _])?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:z|[+-]\d\d:?\d\d)?|1[5-9]\d{8}(?:\.?\d+)?"
         r"|(?<![:(])(?:[01]\d|2[0-3]):[0-5]\d(?![\d:])"
     ),
-    "durations": r"(?:\d+[dhm] ?){0,2}\d++(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b|(?:\d+[dhm])+\b",
+    "durations": r"(?:\d{1,3}[dhm] ?){0,2}\d++(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b|(?:\d{1,4}[dhm])+\b",
     # Letters and digits in turn, a short letter prefix as on a page's elements, or a ticket number.
     "ids": (
         r"[0-9a-f]{8}(?:-[0-9a-f]{4,12})+|0x[0-9a-f]{9,}|(?!0x)(?=[a-z]*+\d++[a-z]|[a-f]++\d++\b)[a-z0-9]{6,}"
@@ -190,19 +190,27 @@ class EdgeLine(msgspec.Struct, array_like=True, frozen=True):
     changes: int = 0
 
 
-def follow_edges(known: tuple[EdgeLine | None, ...], text: str, results: int) -> tuple[EdgeLine | None, ...]:
-    """The first line and the last, with this result learned. `results` is how many came before it."""
+def follow_edges(known: tuple[EdgeLine | None, ...], text: str, results: int, gist: str) -> tuple[EdgeLine | None, ...]:
+    """The first line and the last, with this result learned. `results` is how many came before it.
+
+    A line whose new words are the call's own is the answer, as in "Installed: requests".
+    """
     edges: list[EdgeLine | None] = []
     for edge, line in zip(known or (None, None), (text.partition("\n")[0], text.rpartition("\n")[2]), strict=True):
         label, wording, now = _LABEL.match(line), xxh32_intdigest(skeleton(line)), None
         if label and len(line) < min(len(text), _EDGE_LINE_CHARS):
             if not results:
                 now = EdgeLine(line, wording)
-            elif edge and edge.first.startswith(label[0]):
+            elif edge and edge.first.startswith(label[0]) and not _answers(line, edge.first, gist):
                 changes = edge.changes + (wording != edge.latest)
                 now = EdgeLine(edge.first, wording, changes) if _nearly_always(changes, results) else None
         edges.append(now)
     return tuple(edges)
+
+
+def _answers(line: str, first: str, gist: str) -> bool:
+    new = set(words_of(line)).difference(words_of(first))
+    return any(len(word) > 2 and word.isalpha() for word in new.intersection(words_of(gist)))
 
 
 def with_first_edges(text: str, edges: tuple[EdgeLine | None, ...]) -> str:

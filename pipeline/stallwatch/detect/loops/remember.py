@@ -20,7 +20,7 @@ from stallwatch.detect.loops.memory import (
     Talk,
     Track,
 )
-from stallwatch.detect.loops.messages import KEPT_CHARS, Message, Reply, measure_message
+from stallwatch.detect.loops.messages import ANSWER_CHARS, KEPT_CHARS, Message, Reply, measure_message
 from stallwatch.detect.loops.score import Judgement, Tally
 from stallwatch.detect.loops.text import both_ends, hash_text, is_unknown, skeleton
 from stallwatch.events import Loop, Turn, Waste
@@ -55,7 +55,7 @@ def agent(memory: LoopMemory, name: str, step: int) -> Track:
     if track is None:
         if len(tracks) >= _MAX_AGENTS:
             del tracks[min(tracks, key=lambda known: tracks[known].last_step)]
-        track = tracks[name] = Track(hash_text(name), news=memory.news)
+        track = tracks[name] = Track(hash_text(name), step, news=memory.news)
     track.last_step = step
     if len(tracks) > _AGENTS_IN_FULL:
         _drop_texts(sorted(tracks.values(), key=lambda known: known.last_step)[-_AGENTS_IN_FULL - 1])
@@ -188,6 +188,8 @@ def response(memory: LoopMemory, track: Track, turn: Turn, mark: Mark, alarm: Al
     if len(track.response_text) > SHORTEST_REASONING:
         track.openings = [*track.openings[1 - _MAX_REASONING :], track.response_text[:OPENING_CHARS]]
         track.closings = [*track.closings[1 - _MAX_REASONING :], track.response_text[-CLOSING_CHARS:]]
+    if track.response_text and not (track.response_calls or track.asked_calls):
+        memory.request.said = track.response_text[:ANSWER_CHARS]
     spent, tokens = track.spent, (turn.input_tokens or 0) + (turn.output_tokens or 0)
     track.spent = Waste(
         turns=spent.turns + 1,
@@ -236,7 +238,7 @@ def reply(memory: LoopMemory, said: Reply, loops: list[Loop], step: int) -> None
     request = memory.request
     _keep_latest(memory.words, [said.digest], _MAX_WORDS)
     request.replies, request.step = request.replies + 1, step
-    request.answer, request.has_same_answer = said.answer, said.has_same_answer
+    request.answer, request.said, request.has_same_answer = said.answer, "", said.has_same_answer
     request.is_repeat, request.follows_answer = not said.is_new_request, said.follows_answer
     request.fills_a_slot, request.calls, request.news = said.fills_a_slot, 0, 0
     request.previous_text, request.text = request.text[: KEPT_CHARS // 2], said.text

@@ -80,7 +80,7 @@ def measure_result(text: str, step: Step, earlier: list[Step], memory: LoopMemor
     is_other_call = bool(earlier) and earlier[-1].action != step.action
     edges = memory.edges
     if any(edges) or not edges:
-        edges = noise.follow_edges(edges, text, memory.frame.results)
+        edges = noise.follow_edges(edges, text, memory.frame.results, step.gist)
         # As with a number, a line that changes under one and the same call may be that call's news.
         if any(edges) and (step.failed or any(known.action != step.action for known in earlier)):
             text = noise.with_first_edges(text, edges)
@@ -279,6 +279,7 @@ def _with_an_end(text: str, values: list[float]) -> set[float]:
     shares = {
         float(found[0].replace(",", "")) for found in NUMBER.finditer(text) if hints.OUT_OF.match(text, found.end())
     }
+    shares.update(float(part) for part, whole in hints.SHARE.findall(text) if int(part) <= int(whole))
     if len(values) == _MAX_COLUMNS and shares:
         return set(values)
     return shares.union(set(values) - {max(values)}) if "total" in text else shares

@@ -25,7 +25,7 @@ from msgspec.structs import astuple
 from stallwatch.config.detection import Rules, ToolRules
 from stallwatch.detect.loops import hints, signals
 from stallwatch.detect.loops.calls import Call, Measures
-from stallwatch.detect.loops.memory import UNKNOWN, Alarm, Evidence, LoopMemory, Mark, Signals, Talk, Track, Wait
+from stallwatch.detect.loops.memory import UNKNOWN, Alarm, Evidence, LoopMemory, Mark, Signals, Step, Talk, Track, Wait
 from stallwatch.detect.loops.messages import Chant, Message, shares_words
 from stallwatch.detect.loops.weights import WEIGHTS
 
@@ -91,6 +91,8 @@ _SAME_REASON = 1 / 4
 _KEPT_BY_A_FALLING_NUMBER = 0.85
 # The same call and the same answer, each time that the user asks, pages the 8th time.
 _ASKED_AGAIN = 7 / 3
+_MOST_THINGS = 30
+_FURTHER_CHECK = 0.1
 
 
 def judge_call(call: Call, rules: Rules, tool_rules: ToolRules) -> Judgement:
@@ -139,7 +141,15 @@ def _by_model(call: Call, reason: str, pattern: str | None = None) -> Judgement:
         return Judgement(reason, keep=keep, share=0.0)
     # Calls made together were decided together, so each further one weighs less.
     share = 1 / (track.response_calls + 1) if track.open_response else 1.0
+    share *= _FURTHER_CHECK if _is_a_further_check(call) else 1.0
     return Judgement(reason, pattern, share * _logistic(sum(map(mul, _WEIGHT, values))), keep, share=share)
+
+
+def _is_a_further_check(call: Call) -> bool:
+    """The checks that follow one change, such as the formatter, the tests and the status, are one look at it."""
+    if not call.measures.change_since or call.step.failed or call.earlier[-1].kind != "repeat":
+        return False
+    return next(known.kind for known in reversed(call.earlier) if known.kind != "repeat") == "change"
 
 
 def is_partly_new(call: Call) -> bool:
@@ -206,7 +216,7 @@ def _excuse(call: Call) -> tuple[str, float] | None:
     step, measures, track, request = call.step, call.measures, call.track, call.memory.request
     if not call.same:
         return _excuse_an_audit(call)
-    if step.sightings <= (asked := hints.times_asked(request.text)):
+    if asked := _times_asked(call, call.same):
         return "the user asked for it this often", asked
     if step.failed:
         return None
@@ -230,10 +240,21 @@ def _excuse(call: Call) -> tuple[str, float] | None:
     return "the user asked again", _ASKED_AGAIN if is_in_vain else 12
 
 
+def _times_asked(call: Call, same: Step) -> int:
+    """The count in "run it 20 times", or in "make 10 keys" if the call makes one more each time, while that lasts."""
+    step, request = call.step, call.memory.request.text
+    if step.sightings <= (times := hints.times_asked(request)):
+        return times
+    if step.failed or step.has_content or not (call.measures.success or same.exact != step.exact):
+        return 0
+    things = min(hints.things_asked(request), _MOST_THINGS)
+    return things if sum(known.action == step.action for known in call.earlier) < things else 0
+
+
 def _excuse_an_audit(call: Call) -> tuple[str, float] | None:
     """Where each item of a list is checked, a refusal or a dull answer is a finding."""
     is_other_data = call.step.has_content and not (call.like and call.like.exact == call.step.exact)
-    if call.variation.keeps_stride and call.event.status == "ok" and is_other_data:
+    if call.variation.keeps_stride and call.event.status == "ok" and is_other_data and not call.is_the_same_page():
         return "the next step of a sweep", 60
     if not (call.variation.same_slot and all(known.is_listed for known in (call.step, *call.earlier[-2:]))):
         return None
@@ -288,7 +309,7 @@ def _judge_wait(call: Call, tool_rules: ToolRules) -> Judgement | None:
     if not call.same:
         return None
     has_slept = any(known.waits and known.kind == "aside" for known in (step, *call.since_same))
-    if not (tool_rules.wait_seconds or has_slept or _waits_for_something(call)):
+    if not (tool_rules.wait_seconds or has_slept or _waits_for_something(call, call.same)):
         return None
     if call.memory.news > track.news or call.trend == "rises":
         return Judgement("what it waits for is moving", keep=0.5, waits=True)
@@ -302,7 +323,7 @@ def _judge_wait(call: Call, tool_rules: ToolRules) -> Judgement | None:
     return Judgement("a poll with no change", "endless_poll", is_counted * weight, waits=True)
 
 
-def _waits_for_something(call: Call) -> bool:
+def _waits_for_something(call: Call, same: Step) -> bool:
     step, track, memory = call.step, call.track, call.memory
     if call.took_as_long_as_it_asked() or hints.SLEEP.search(step.gist.lower()):
         return True
@@ -317,7 +338,9 @@ def _waits_for_something(call: Call) -> bool:
     if step.kind != "aside" and (hints.is_pending(said, step.failed) or any(known.waits for known in call.since_same)):
         return True
     if memory.news > track.news and not step.failed:
-        names_another = any(name and name.lower() in f"{step.gist.lower()} {call.ends}" for name in memory.tracks)
+        # An agent that began since the last such call was started by it, and not waited for.
+        others = (name for name, known in memory.tracks.items() if name and known.first_step < same.mark.step)
+        names_another = any(name.lower() in f"{step.gist.lower()} {call.ends}" for name in others)
         return names_another or bool(call.measures.brief and call.measures.success)
     # The model's pace is learned from its useful calls. One long gap may be a restart, so it takes two.
     working = (call.event.duration_ms or 0) / 1000 if step.has_content or step.failed else 0
@@ -369,7 +392,9 @@ def weigh_call(call: Call, judgement: Judgement, rules: Rules, tool_rules: ToolR
         alarms.append(Alarm(level, level >= 0.8, wait.onset, polls, True, "endless_poll", "wait_seconds"))
     elif tally.strikes:
         level = tally.strikes / _STRIKES * DEFAULT_LIMIT / limit
-        first = next(known for known in call.earlier if known.action == step.action and known.mark.step > track.since)
+        first = next(
+            known for known in call.earlier if known.template == step.template and known.mark.step > track.since
+        )
         has_a_target = call.measures.misses_target or (call.result and call.result.gap)
         pattern = "same_error" if step.failed and not has_a_target else "unreachable_target"
         alarms.append(Alarm(level, level >= 0.8, first.mark, max(step.sightings, round(tally.strikes)), True, pattern))
@@ -397,10 +422,11 @@ def _familiar(call: Call, judgement: Judgement, onset: Mark) -> Evidence:
 
 def _strikes(call: Call, judgement: Judgement) -> float:
     """How far a failure has outlasted new things between its laps. The more there is between, the less it counts."""
-    step, earlier = call.step, call.twin or call.same
+    step, earlier = call.step, call.twin or call.same or call.earlier_version()
     if not earlier or earlier.mark.step <= call.track.since or judgement.waits:
         return 0.0
-    between = sum(known.kind in ("news", "change") for known in call.since_same)
+    since = call.since_same if call.same else call.earlier[call.earlier.index(earlier) + 1 :]
+    between = sum(known.kind in ("news", "change") for known in since)
     is_alike = earlier.wording == step.wording or ((call.novelty or 0) < 0.2 and not between)
     fails_alike = step.failed and earlier.failed and step.kind != "news" and is_alike
     is_same = call.twin and (step.failed or (call.result and call.result.gap))
