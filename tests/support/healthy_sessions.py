@@ -786,3 +786,10 @@ def lookups_that_find_nothing_under_a_stock_sentence(s, rng):
     for name in _WORDS:
         said = f"That company is not in the records, so it is a new lead. Now I will check whether {name} is there."
         s.step("find_company", {"name": name}, "No results.", text=said)
+
+
+@healthy
+def other_texts_get_the_same_long_verdict(s, rng):
+    verdict = {"flagged": False, "categories": {"hate": False, "violence": False, "spam": False}}
+    for _ in range(20):
+        s.step("moderate", {"text": " ".join("".join(rng.choices("ghiklmnoprstu", k=6)) for _ in range(9))}, verdict)

@@ -711,3 +711,10 @@ def page_number_is_ignored_and_echoed(s, rng):
 def answers_are_rejected_with_a_count_of_tries(s, rng):
     for tries in range(1, 40):
         s.step("submit", {"answer": ("42", "42.0", "It is 42")[tries % 3]}, f"Incorrect. Tries so far: {tries}")
+
+
+@stuck("nothing_new", 13)
+def a_larger_limit_brings_the_same_hits(s, rng):
+    hits = [" ".join(rng.sample(WORDS, 6)) for _ in range(4)]
+    for limit in range(10, 300, 10):
+        s.step("search", {"query": "invoice", "limit": limit}, {"hits": hits, "took_ms": rng.randint(3, 40)})

@@ -150,12 +150,12 @@ class Call:
         return any(aims_alike(step.gist, known.gist) for known in alike)
 
     def is_the_same_page(self) -> bool:
-        """Whether a long result is the last one again, but for the call's own numbers: a page number was ignored."""
+        """Whether a long result is the last one again, but for noise and the call's own numbers."""
         if not (self.result and self.earlier and len(self.result.text) > _SHORTEST_PAGE) or self.step.failed:
             return False
-        last = self.earlier[-1]
-        is_echo = self.numbers is not None and self.trend == "still" and last.steady != self.step.steady
-        return last.wording == self.step.wording and (is_echo or last.exact == self.step.exact)
+        last, step = self.earlier[-1], self.step
+        is_echo = self.numbers is not None and self.trend == "still"
+        return last.wording == step.wording and not self.has_new_picture and (is_echo or last.steady == step.steady)
 
     def earlier_version(self) -> Step | None:
         """A failed call that differed only in a number, with other work since: `try_2.py` before `try_3.py`."""

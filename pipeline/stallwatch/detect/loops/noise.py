@@ -18,7 +18,9 @@ _FORMS = {
         r"(?:\d{4}-\d\d-\d\d[t _])?\d\d?:\d\d:\d\d(?:[.,]\d+)?(?:z|[+-]\d\d:?\d\d)?|1[5-9]\d{8}(?:\.?\d+)?"
         r"|(?<![:(])(?:[01]\d|2[0-3]):[0-5]\d(?![\d:])"
     ),
-    "durations": r"(?:\d{1,3}[dhm] ?){0,2}\d++(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b|(?:\d{1,4}[dhm])+\b",
+    "durations": (
+        r"(?:\d{1,3}[dhm] ?){0,2}\d++(?:\.\d+)? ?(?:[mµun]?s|secs?|seconds?|mins?|minutes?)\b|(?:\d{1,4}[dhm])+\b"
+    ),
     # Letters and digits in turn, a short letter prefix as on a page's elements, or a ticket number.
     "ids": (
         r"[0-9a-f]{8}(?:-[0-9a-f]{4,12})+|0x[0-9a-f]{9,}|(?!0x)(?=[a-z]*+\d++[a-z]|[a-f]++\d++\b)[a-z0-9]{6,}"

@@ -93,6 +93,7 @@ _KEPT_BY_A_FALLING_NUMBER = 0.85
 _ASKED_AGAIN = 7 / 3
 _MOST_THINGS = 30
 _FURTHER_CHECK = 0.1
+_WORDS_OF_ANOTHER_ITEM = 5
 
 
 def judge_call(call: Call, rules: Rules, tool_rules: ToolRules) -> Judgement:
@@ -193,7 +194,9 @@ def _name(call: Call, rules: Rules) -> tuple[str, str, float]:
         return "only numbers differ, and they get nowhere", "nothing_new", _SAME_NUMBERS
     if is_partly_new(call):
         return "most of the result was seen before", "nothing_new", 0.0
-    weight = _SAME_CONTENT if measures.rereads else 0.0 if is_next_item or measures.counts_on else _ANY_STALE_STEP
+    # Wholly other words with the same answer may be the items of a batch.
+    is_reread = measures.rereads and call.variation.fresh_words < _WORDS_OF_ANOTHER_ITEM
+    weight = _SAME_CONTENT if is_reread else 0.0 if is_next_item or measures.counts_on else _ANY_STALE_STEP
     return "the result was seen before", "nothing_new", weight
 
 
