@@ -7,8 +7,7 @@ from stallwatch.config import Config
 from stallwatch.errors import InputError
 from stallwatch.events import decode_event, encode_event
 from stallwatch.readers import ReadReport
-from stallwatch.readers.files.reading import Numbering, Part, Reading
-from stallwatch.readers.files.recognise import recognise
+from stallwatch.readers.files.reading import Numbering, Part, Reading, recognise
 from stallwatch.textfiles import utf8_chunks
 
 ODD_VALUES = [

@@ -7,7 +7,7 @@ order, so a paused agent is always one that somebody has been paged about, and a
 import asyncio
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -24,7 +24,6 @@ from stallwatch.events.records import POLICY
 from stallwatch.events.text import NOTICE_PREFIX
 from stallwatch.gateway.check import Checker, Remark, Review
 from stallwatch.gateway.orders import SessionOrders
-from stallwatch.gateway.remarks import with_remarks
 from stallwatch.gateway.sessions import Name, SessionNames
 from stallwatch.gateway.steps import Trail, read_step
 from stallwatch.guard.links import FLUSH_SECONDS, Address, ingest_token, link_to
@@ -37,6 +36,7 @@ _ORDER_SECONDS = 3.0
 # A session that has been quiet for longer asks the server for its orders again, which takes one round trip.
 _LISTEN_SECONDS = 300.0
 _CALLS_REMEMBERED = 10_000
+_OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output")
 
 
 class Request(NamedTuple):
@@ -219,3 +219,47 @@ def _without_prefill(items: Sequence[Any]) -> list[Any]:
     """A request may end with the first words of the response that it asks for."""
     is_prefilled = items and isinstance(items[-1], dict) and items[-1].get("role") == "assistant"
     return list(items[:-1] if is_prefilled else items)
+
+
+def with_remarks(items: Sequence[Any], remarks: Iterable[Remark], text_type: str) -> list[Any]:
+    """A remark goes into its step's last tool result, or else its last user message. `items` is not changed.
+
+    The client never sees a remark, so each later request gets all the earlier ones again, in the same places. To the
+    provider the conversation then only grows, and its prompt cache and signed blocks stay valid.
+    """
+    written = list(items)
+    for start, end, verdict in remarks:
+        places = range(end - 1, max(start, 0) - 1, -1)
+        for write in (_into_result, _into_user_message):
+            changed = ((at, write(written[at], verdict.message, text_type)) for at in places)
+            if found := next((each for each in changed if each[1]), None):
+                written[found[0]] = found[1]
+                break
+    return written
+
+
+def _into_result(item: Any, message: str, text_type: str) -> dict[str, Any] | None:
+    if not isinstance(item, dict):
+        return None
+    if item.get("role") in ("tool", "function") or item.get("type") == "tool_result":
+        return _appended(item, "content", message, text_type)
+    if item.get("type") in _OUTPUT_ITEMS:
+        return _appended(item, "output", message, text_type)
+    blocks = item.get("content")
+    if item.get("role") == "user" and isinstance(blocks, list):
+        for at in reversed(range(len(blocks))):
+            if block := _into_result(blocks[at], message, text_type):
+                return {**item, "content": [*blocks[:at], block, *blocks[at + 1 :]]}
+    return None
+
+
+def _into_user_message(item: Any, message: str, text_type: str) -> dict[str, Any] | None:
+    is_users = isinstance(item, dict) and item.get("role") == "user"
+    return _appended(item, "content", message, text_type) if is_users else None
+
+
+def _appended(item: dict[str, Any], field: str, message: str, text_type: str) -> dict[str, Any] | None:
+    content = item.get(field) or ""
+    if isinstance(content, list):
+        return {**item, field: [*content, {"type": text_type, "text": message}]}
+    return {**item, field: f"{content}\n\n{message}" if content else message} if isinstance(content, str) else None

@@ -17,7 +17,6 @@ from stallwatch.serve.http import (
     control,
     coverage,
     decisions,
-    history,
     openapi,
     otlp,
     pagerduty,
@@ -67,7 +66,7 @@ def build_app(service: Service) -> web.Application:
 
     app.on_response_prepare.append(count_refusals)
     app.middlewares.extend((_keep_to_roles, _show_latest))
-    for module in (control, decisions, api, sessions, check, coverage, history, pagerduty, prometheus, report, openapi):
+    for module in (control, decisions, api, sessions, check, coverage, pagerduty, prometheus, report, openapi):
         app.add_routes(module.routes)
     app.add_routes(otlp.routes(service.pipeline, backends.config, backends.store.insert_unknown_spans))
     dashboard.mount(app)

@@ -1,4 +1,4 @@
-"""The routes that list sessions, read one with its events, and delete one."""
+"""The routes that list sessions, read one with its events, hand out their history, and delete one."""
 
 import asyncio
 from typing import Annotated, Any, Literal
@@ -16,6 +16,7 @@ from stallwatch.serve.http.app import CLOCK, PIPELINE, ROUTER, RefusedError, jso
 from stallwatch.serve.http.filters import FilterQuery, filter_from_query
 from stallwatch.serve.http.openapi import describe
 from stallwatch.store import Store
+from stallwatch.store.history import Cursor, Page, Part, read_page
 
 routes = web.RouteTableDef()
 
@@ -143,3 +144,23 @@ def _fields(summary: SessionSummary | None, control: Control) -> dict[str, Any]:
 
 def _unknown(session_id: str) -> RefusedError:
     return RefusedError(404, f"there is no session {session_id[:200]!r}")
+
+
+class HistoryQuery(FilterQuery):
+    """`session_id` and `arrival` are those of the previous page's `next`."""
+
+    part: Part = "all"
+    session_id: str = ""
+    arrival: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
+
+
+@routes.get("/v1/history")
+@allow("viewer", limited=True)
+@describe(query=HistoryQuery, reply=Page)
+async def get_history(request: web.Request) -> web.Response:
+    """A page of sessions with their alerts, orders and events, as detection was given them."""
+    # `backtest`, `propose` and `calibrate` judge these in their own process. So they delay no alert, and the server
+    # never loads the code that a config under trial may name.
+    query = read_query(request, HistoryQuery)
+    where, cursor = filter_from_query(request), Cursor(query.session_id, query.arrival)
+    return json_reply(await with_store(request, read_page, where, query.part, cursor, request.app[ROUTER].decisions))
