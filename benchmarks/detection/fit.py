@@ -69,7 +69,7 @@ SIGNS = np.array([0 if name in EITHER_WAY else np.sign(start) for name, start in
 
 # What is gained or lost, against 1 for catching all of a source of 100 runaways.
 SAVED = 3.5
-INTERRUPTED = 17.0
+INTERRUPTED = 19.5
 STUCK_CASES = 8.0
 HEALTHY_CASES = 40.0
 TRAINING_DISGUISES = {"alphabet": 0.4, "now_and_then": 0.2}

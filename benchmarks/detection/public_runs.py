@@ -111,7 +111,7 @@ SOURCES = (
     Source("gaia", "held-out", GAIA, "output_gaia", r"-may_.*\.jsonl$", formats.gaia),
     Source("mobile-world", "fitting", MOBILE_WORLD, "site/trajs", r"\.json\.gz$", formats.mobile_world),
     Source("agentdojo", "held-out", AGENTDOJO, "runs", r"/user_task_\d+/none/none\.json$", formats.agentdojo),
-    Source("mlgym", "held-out", MLGYM, "trajectories", r"\.traj$", formats.mlgym),
+    Source("mlgym", "fitting", MLGYM, "trajectories", r"\.traj$", formats.mlgym),
     Source("intercode-ctf", "held-out", INTERCODE, "data/results/ctf", "multiturn", formats.intercode),
     Source("minihack", "held-out", BALROG, "submissions/LLM", "/minihack" + _EPISODES, partial(formats.balrog, (100,))),
     Source("babyai", "games", BALROG, "submissions/LLM", "/babyai" + _EPISODES, partial(formats.balrog, (64, 128))),

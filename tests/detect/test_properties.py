@@ -46,6 +46,19 @@ def test_interleaving_with_another_session_changes_nothing(first, second, seed):
     assert alerts == alerts_of(first) + alerts_of(second)
 
 
+@given(scripts(), st.integers(1, 9))
+def test_a_packed_memory_is_stored_and_judged_like_any_other(script, every):
+    detector, state, alerts = Detector(), SessionState(session_id="s1"), []
+    for at, event in enumerate(script.events):
+        alerts += detector.observe(state, event, event.ts)
+        if at % every == 0:
+            before = encode_state(state), state.summary()
+            state.pack()
+            assert (encode_state(state), state.summary()) == before
+            assert state.memory is None or state.memory.is_looping or state.ended
+    assert alerts == alerts_of(script)
+
+
 @given(scripts(), st.integers(1, 40))
 def test_batches_with_a_save_and_restore_between_them_change_nothing(script, batch):
     alerts, saved = [], None

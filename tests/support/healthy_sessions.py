@@ -793,3 +793,13 @@ def other_texts_get_the_same_long_verdict(s, rng):
     verdict = {"flagged": False, "categories": {"hate": False, "violence": False, "spam": False}}
     for _ in range(20):
         s.step("moderate", {"text": " ".join("".join(rng.choices("ghiklmnoprstu", k=6)) for _ in range(9))}, verdict)
+
+
+@healthy
+def a_setting_is_tuned_and_scored(s, rng):
+    for step in range(9):
+        line = f"    noise = {step}.{rng.randint(10, 99)}"
+        shown = "\n".join([*(f"{word} = load('{word}')" for word in _WORDS), line])
+        s.step("shell", {"command": f"edit 13:13\n{line}\nend"}, shown)
+        said = f"Your code produced a valid submission.\nEvaluation: {{'Score': {0.3 + rng.random() / 2}}}"
+        s.step("shell", {"command": "validate"}, said)

@@ -718,3 +718,12 @@ def a_larger_limit_brings_the_same_hits(s, rng):
     hits = [" ".join(rng.sample(WORDS, 6)) for _ in range(4)]
     for limit in range(10, 300, 10):
         s.step("search", {"query": "invoice", "limit": limit}, {"hits": hits, "took_ms": rng.randint(3, 40)})
+
+
+@stuck(None, 14)
+def the_same_hits_in_another_order_with_other_scores(s, rng):
+    hits = [" ".join(rng.sample(WORDS, 12)) for _ in range(4)]
+    for _ in range(30):
+        query = " ".join(rng.sample(["refund", "policy", "annual", "plan", "cancel", "terms"], 4))
+        ranked = [{"score": round(rng.random(), 4), "text": hit} for hit in rng.sample(hits, 4)]
+        s.step("retrieve", {"query": query}, ranked)

@@ -110,7 +110,8 @@ class SessionState(msgspec.Struct, kw_only=True, omit_defaults=True):
     packed_memory: bytes = b""
 
     def pack(self) -> None:
-        """Keep the loop memory in a quarter of the space until the next event. A summary needs a looping one's."""
+        """Keep the loop memory encoded, which takes far less space, until the next event."""
+        # A summary asks the memory whether the session is looping.
         if self.memory and self.is_open and not self.memory.is_looping:
             self.memory, self.packed_memory = None, _encode(self.memory)
 

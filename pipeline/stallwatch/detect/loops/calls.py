@@ -19,6 +19,7 @@ OPENING_CHARS = 200
 CLOSING_CHARS = 120
 _CALLS_IN_A_MEAN = 8
 _SHORTEST_PAGE = 150
+_SHORTEST_LINE = 8
 # So many new lines are news however much that is known surrounds them, as with the next page of a site.
 _LINES_OF_NEWS = 20
 _NO_VARIATION = Variation()
@@ -256,10 +257,12 @@ class Call:
             self.variation = variation = measure_variation(step, self.earlier[-COMPARED_STEPS:], self.memory)
             step.slot, step.is_listed, step.is_one_more = variation.slot, variation.is_listed, variation.is_one_more
             self.like = self.like or variation.closest
+            is_written = self._shows_what_it_wrote(result)
             is_acknowledged = not (step.failed or tone.not_found) and (tone.success or not step.has_content)
+            is_acknowledged |= is_written
             is_other_id = variation.is_nonce and not variation.is_handed_out
             is_new = variation.fresh_words or variation.counts_on or variation.is_listed or is_other_id
-            is_new = is_new or variation.keeps_stride
+            is_new = is_new or variation.keeps_stride or is_written
             # The rows of a batch can be in any order.
             is_new = is_new or (variation.is_other_number and result.echoes_call and not variation.is_handed_out)
             # Another question that gets another id may have asked for just that.
@@ -271,6 +274,13 @@ class Call:
                 and not (self.measures.refused or self._ran_dry() or self._misses_target(result))
             ):
                 step.kind = "remark" if self.action.is_sentence() else "change"
+
+    def _shows_what_it_wrote(self, result: Result) -> bool:
+        """Whether a line from inside a long argument stands in a result that has not come before, as after an edit."""
+        if self.step.failed or self.measures.same_result:
+            return False
+        lines = (line.strip() for line in self.step.gist.split("\r")[1:])
+        return any(len(line) >= _SHORTEST_LINE and line in result.text for line in lines)
 
     def _sleeps(self) -> bool:
         gist = self.step.gist[:40].lower()

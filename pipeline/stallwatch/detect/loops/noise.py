@@ -30,7 +30,7 @@ _FORMS = {
 _LABELS = {
     "durations": rf"(?:elapsed|duration|latency|took|time(?!s\b|out)|_ms)\w*{_VALUE_FOLLOWS}\d[\d.]*",
     "ids": rf"(?:(?<![a-z])(?:p?id|ref|index|revision)|(?:request|trace)id){_VALUE_FOLLOWS}[a-z_-]{{0,8}}[\d§][\w-]*",
-    "counters": rf"(?:attempt|retry|retries|score){_VALUE_FOLLOWS}\d[\d.]*",
+    "counters": rf"(?:attempt|retry|retries){_VALUE_FOLLOWS}\d[\d.]*",
 }
 
 
@@ -39,9 +39,11 @@ def _named(kinds: dict[str, str]) -> str:
 
 
 # The look ahead spares words without a digit all the alternatives.
-_BY_FORM = re.compile(rf"(?<![a-z0-9])(?=[a-z]*+\d)(?:{_named(_FORMS)})")
+_BY_FORM = re.compile(rf"(?<![a-z0-9])(?<!\d\.)(?=[a-z]*+\d)(?:{_named(_FORMS)})")
 _BY_LABEL = re.compile(_named(_LABELS))
-_MAY_HAVE_LABEL = re.compile(r"id\W|ela|dur|lat|too|tim|_ms|re[fvt]|ind|att|sco")
+_MAY_HAVE_LABEL = re.compile(r"id\W|ela|dur|lat|too|tim|_ms|re[fvt]|ind|att")
+_SCORE = re.compile(rf"score{_VALUE_FOLLOWS}\d[\d.]*")
+_FEWEST_HITS = 3
 _MAY_BE_RANDOM = re.compile("[a-z][A-Z0-9][A-Za-z0-9]?[A-Z]|[A-Z][A-Z0-9][a-z]{1,2}[A-Z0-9]")
 _LONG_TOKEN = re.compile("[A-Za-z0-9+/]{24,}|[A-Za-z0-9]{8,}")
 _ODD_PAIR = re.compile("[A-Za-z](?=[A-Z0-9])|[0-9](?=[A-Za-z])")
@@ -83,6 +85,9 @@ def mask_forms(text: str) -> str:
     if not _DIGIT.search(plain):
         return text
     masked = _BY_FORM.sub(MASK, _BY_LABEL.sub(MASK, text) if _MAY_HAVE_LABEL.search(text) else text)
+    # Many scores rank the hits of a search. One or two are the answer.
+    if "score" in masked and (ranked := _SCORE.subn(MASK, masked))[1] >= _FEWEST_HITS:
+        masked = ranked[0]
     # A page of nothing but ids or times is data.
     masks = masked.count(MASK)
     return plain if masks >= 5 and sum(map(str.isalpha, masked)) < 3 * masks else masked
