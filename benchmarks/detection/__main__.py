@@ -99,16 +99,18 @@ def halts(public: Path) -> None:
 
 
 def calibrated(public: Path) -> None:
-    """Game agents flail and still win. Every second run is the history, and the others are scored."""
-    runs = read_corpus(public / "games")
-    history, unseen = {run.session_id for run in runs[::2]}, runs[1::2]
-    events = read_files(sorted((public / "games").glob("*.jsonl.gz")), ReadReport())
-    with TemporaryDirectory() as folder:
-        file, out = Path(folder, "history.jsonl"), Path(folder, "calibrated.toml")
-        file.write_bytes(b"\n".join(encode_event(event) for event in events if event.session_id in history))
-        stallwatch("calibrate", file, "--false-pages", "2%", "--out", out)
-        configs = {"default": Config(), "calibrated": load_config(out)}
-    results = {name: figures(unseen, first_pages(unseen, Detector(each.detection))) for name, each in configs.items()}
+    """Game agents flail and still win. Every second run of a game is the history, and the others are scored."""
+    results = {}
+    for game, runs in by_source(read_corpus(public / "games")).items():
+        history, unseen = {run.session_id for run in runs[::2]}, runs[1::2]
+        events = read_files([public / "games" / f"{game}.jsonl.gz"], ReadReport())
+        with TemporaryDirectory() as folder:
+            file, out = Path(folder, "history.jsonl"), Path(folder, "calibrated.toml")
+            file.write_bytes(b"\n".join(encode_event(event) for event in events if event.session_id in history))
+            stallwatch("calibrate", file, "--false-pages", "2%", "--out", out)
+            configs = {"default": Config(), "calibrated": load_config(out)}
+        for name, config in configs.items():
+            results[f"{game}, {name}"] = figures(unseen, first_pages(unseen, Detector(config.detection)))
     print_figures("The unseen half, before and after `calibrate --false-pages 2%`", results)
 
 

@@ -160,10 +160,12 @@ def _session(source: str, session_id: str, run: Graded) -> list[Event]:
         *steps,
         SessionEnd(session_id=session_id, ts=steps[-1].ts, outcome=outcome),
     ]
+    # Spread over a day. If all began at once, the first baselines would hold only the shortest runs.
+    start = _MADE_UP_START + int(session_id, 16) % 86_400
     for seq, event in enumerate(events):
         event.session_id, event.seq = session_id, seq
         if not timed:
-            event.ts = _MADE_UP_START + seq * _MADE_UP_SECONDS
+            event.ts = start + seq * _MADE_UP_SECONDS
     return events
 
 

@@ -41,6 +41,14 @@ def test_a_futile_retry_is_blocked_and_insisting_is_paused():
     assert len(guard.alerts) == 1
 
 
+def test_a_nudge_does_not_judge_results_that_it_was_not_given():
+    guard, messages = Guard(), []
+    for _ in range(10):
+        guard.turn("I can see the tick at the top right of the screen, so I will now tap it to save the new event.")
+        messages.append(guard.tool_call("tap", {"x": 1008, "y": 215}).message)
+    assert "times and given the same reason each time." in messages[-1]
+
+
 def test_a_cycle_is_named():
     guard = Guard()
     verdicts = [step(guard, tool, f"{tool} says nope") for _ in range(3) for tool in ("plan", "check")]

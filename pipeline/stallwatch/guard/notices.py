@@ -81,6 +81,8 @@ DONE = notice("The task is verified as done. Make no more tool calls, and give y
 ENDED = notice("This session has ended.")
 NO_CALL_LEFT = notice("This call was not run: the calls already under way use up the budget.")
 
+_FINDINGS = {"unreachable_target": "got no closer to the target", "same_reasoning": "given the same reason each time"}
+
 
 def describe(loop: Suspicion) -> str:
     """Unlike the alert's summary it quotes no tool result, since the model would take that text for the guard's."""
@@ -88,6 +90,6 @@ def describe(loop: Suspicion) -> str:
         return loop.summary
     if loop.pattern in ("cycle", "same_tools") and len(loop.tools) > 1:
         return f"{repetition(loop.tools, loop.repeats)} and learned nothing new."
-    finding = "got no closer to the target" if loop.pattern == "unreachable_target" else "learned nothing new"
+    finding = _FINDINGS.get(loop.pattern, "learned nothing new")
     tools = " and ".join(f"`{tool}`" for tool in loop.tools)
     return f"You have called {tools} {loop.repeats} times and {finding}."
