@@ -117,6 +117,20 @@ def test_the_next_user_message_ends_only_a_policys_hold(fleet_stub, action, by, 
     assert guard.before_call("search").halts == is_held
 
 
+def test_an_order_that_the_long_poll_hears_first_outlives_the_answer_on_joining(fleet_stub, monkeypatch):
+    talk = orders.HttpListener._talk
+
+    def talk_second(listener, news):
+        eventually(lambda: all(watch.decision for watch in listener._watched()), "the long poll's answer")
+        # The next poll would bring the order again.
+        monkeypatch.setattr(listener._poller, "exchange_control", lambda request: {})
+        talk(listener, news)
+
+    monkeypatch.setattr(orders.HttpListener, "_talk", talk_second)
+    fleet_stub.order("chat", "stop")
+    assert Guard(session_id="chat", url=fleet_stub.url).before_turn().action == "stop"
+
+
 def test_a_policys_pause_that_comes_after_the_next_message_is_not_obeyed(fleet_stub):
     with Guard(session_id="chat", url=fleet_stub.url) as earlier:
         earlier.tool_call("adjust")

@@ -155,9 +155,9 @@ async def test_a_session_set_aside_for_room_is_still_judged_whole(start, clock, 
 async def test_an_event_that_breaks_detection_is_a_dead_letter_and_stops_nothing(start, monkeypatch):
     record = embedded.Detector.observe
 
-    def observe(detector, state, event, *rest):
+    def observe(detector, state, event, *rest, **named):
         assert event.session_id != "cursed", "a fault in a detector"
-        return record(detector, state, event, *rest)
+        return record(detector, state, event, *rest, **named)
 
     monkeypatch.setattr(embedded.Detector, "observe", observe)
     async with start() as service:

@@ -112,7 +112,8 @@ class Watch:
                 # An earlier guard has had these.
                 decision = replace(decision, note=None, extra_budget=None)
         if decision is None:
-            self.decisions = ()
+            # The answer on joining leaves out an order that the long poll has brought already.
+            self.decisions = self.decisions if is_whole else ()
         elif known is None or decision.ts > known.ts:
             self.decisions = (*self.decisions, decision)[-_DECISIONS_KEPT:]
             if self.is_halted and decision.action != "resume":
