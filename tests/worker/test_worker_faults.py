@@ -107,7 +107,8 @@ def test_sessions_keep_their_state_when_partitions_are_added(kafka_fleet, worker
     fleet, events = kafka_fleet, interleaved(mixed_sessions(40))
     early, late = in_parts(events, 2)
     send(fleet, early)
-    worker = workers.start()
+    # So that a checkpoint falls between Faust's end and the worker's noticing it.
+    worker = workers.start(STALLWATCH_KAFKA__CHECKPOINT_SECONDS="0.01")
     fleet.drain()
     with fleet.broker.admin() as admin:
         admin.create_partitions({fleet.topics.events: 7})

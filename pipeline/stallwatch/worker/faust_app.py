@@ -10,6 +10,7 @@ whenever it drops a fetch. No record can therefore be skipped.
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any, TypeVar, cast
 
@@ -93,7 +94,9 @@ class DetectionApp(faust.App):
             if starting.done():
                 starting.result()
             if self._has_client():
-                await self.in_thread(_poll_group)
+                # A crash stops the consumer's loop, and what is waiting there never ends.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.in_thread(_poll_group), _ANSWER_SECONDS)
             await asyncio.sleep(_POLL_SECONDS)
         raise self.crash_reason or RuntimeError("Faust stopped")
 

@@ -153,12 +153,16 @@ async def _detect(app: DetectionApp, feed: BaselineFeed, reloader: Reloader, sen
         heartbeats.cancel()
         await asyncio.wait([heartbeats])
         raise
+    # Faust's crash closes its consumer's loop, which another task can run into before `run` reports the cause.
+    cause = app.crash_reason
     # After a failure, state in memory may be ahead of what was sent, so none of it may be saved.
     for task in tasks:
         task.cancel()
-    with suppress(KafkaError, TimeoutError):
+    with suppress(KafkaError, TimeoutError, RuntimeError):
         await asyncio.wait_for(app.leave(save=False), _LEAVE_UNSAVED_SECONDS)
-    failed.pop().result()
+    errors = [cause, *(task.exception() for task in failed)]
+    if error := next(filter(None, errors), None):
+        raise error
 
 
 async def _checkpoint_every(seconds: float, app: DetectionApp) -> None:
