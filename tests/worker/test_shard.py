@@ -250,6 +250,13 @@ def test_a_new_owner_leaves_one_copy_of_each_session():
     assert [record.key for record in compacted(changelog)] == [b"c/s1"]
 
 
+def test_a_crowded_worker_packs_each_session_at_once_and_pages_alike():
+    log, crowded = log_of(working(Script("busy"), 3).events + looping(Script()).events), Owner("a")
+    crowded.shard._context.is_crowded = True
+    assert crowded.read(log).alerts() == Owner("b").read(log).alerts() != {}
+    assert crowded.shard.tracker.sessions["busy"].memory is None
+
+
 def test_a_large_state_is_stored_small_and_comes_back_whole():
     labels = {f"label-{number}": "a long description " * 25 for number in range(60)}
     owner = Owner("a").read(log_of(Script(labels=labels).events))

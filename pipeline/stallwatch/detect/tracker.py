@@ -67,6 +67,10 @@ class SessionTracker:
                 self._freed.add(session_id)
         return alerts
 
+    @property
+    def unsaved(self) -> int:
+        return len(self._changed)
+
     def take_changes(self) -> Changes:
         """What happened since the last call. A session can be in both lists: store its summary, then free it."""
         changes = Changes(list(self._changed.values()), sorted(self._freed))

@@ -135,9 +135,15 @@ class DetectionApp(faust.App):
     async def in_thread(self, call: Callable[[AIOKafkaConsumer], Coroutine[Any, Any, T]]) -> T:
         """Faust's own `call_thread` runs two calls at a time, so a waiting fetch could block a commit."""
         thread = self.consumer_thread
-        return await asyncio.wrap_future(
-            asyncio.run_coroutine_threadsafe(call(thread._ensure_consumer()), thread.thread_loop)
-        )
+        try:
+            return await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(call(thread._ensure_consumer()), thread.thread_loop)
+            )
+        except asyncio.CancelledError:
+            # A thread that stops cancels its calls. That must not pass for an order to stop the worker.
+            if (task := asyncio.current_task()) and not task.cancelling():
+                raise RuntimeError("Faust's consumer has stopped") from None
+            raise
 
     def events_partition(self, number: int) -> TopicPartition:
         return TopicPartition(self.worker.context.topics.events, number)

@@ -160,9 +160,9 @@ async def _detect(app: DetectionApp, feed: BaselineFeed, reloader: Reloader, sen
         task.cancel()
     with suppress(KafkaError, TimeoutError, RuntimeError):
         await asyncio.wait_for(app.leave(save=False), _LEAVE_UNSAVED_SECONDS)
-    errors = [cause, *(task.exception() for task in failed)]
-    if error := next(filter(None, errors), None):
-        raise error
+    if cause:
+        raise cause
+    failed.pop().result()
 
 
 async def _checkpoint_every(seconds: float, app: DetectionApp) -> None:

@@ -166,6 +166,8 @@ class Context:
     redactor: Redactor = field(default_factory=Redactor)
     # Until then, events are likely to reach their partition late and out of order.
     rekeying_until: float = 0.0
+    # So many sessions have changed since the last checkpoint that each further one is packed at once.
+    is_crowded: bool = False
 
 
 @dataclass
@@ -359,6 +361,8 @@ class Shard:
                 dead_letter(place, f"detection failed: {error!r}", encode_event(arrival.event)), outputs
             )
         else:
+            if self._context.is_crowded:
+                self.tracker.sessions[arrival.event.session_id].pack()
             if alerts:
                 self._raise(alerts, arrival.replay, outputs)
             if arrival.event.seq != arrival.seq:

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 # Bounds both a checkpoint's memory and how long it can keep an alert waiting.
 _SESSIONS_PER_WRITE = 400
+# An unpacked session takes about 25 KB. As many again may be waiting for the checkpoint that is under way.
+_MAX_UNPACKED = 12_000
 _SAMPLE_SECONDS = 1.0
 # After an outage the agents need a moment to reconnect and send what they kept; that is not silence.
 _OUTAGE_SECONDS = 5.0
@@ -94,6 +96,7 @@ class Worker:
         shards = self.open_shards()
         async with self._state_lock, self._all_or_nothing():
             now, outputs = time.time(), Outputs()
+            self.context.is_crowded = sum(shard.tracker.unsaved for shard in shards.values()) > _MAX_UNPACKED
             for number, shard in shards.items():
                 records = batches.get(number, ())
                 shard.take(records, now, outputs)
