@@ -23,6 +23,7 @@ from stallwatch.readers import ReadReport, read_files
 from stallwatch.scan import find_alerts
 from tests.support.commands import stallwatch
 from tests.support.disguises import DISGUISES
+from tests.support.held_out_disguises import HELD_OUT_DISGUISES
 
 DISGUISED_SOURCES = ("alfworld", "intercode", "react", "tau2", "repair-study")
 # With fewer, a source's share would be mostly chance. Its runs still count in the totals.
@@ -77,12 +78,15 @@ def left_out(public: Path) -> None:
 
 def disguises(public: Path) -> None:
     runs = [run for run in read_corpus(SHARED / "corpus") if run.source in DISGUISED_SOURCES]
-    plain, results = scored(runs), {}
-    for name in DISGUISES:
+    plain = scored(runs)
+
+    def kept(name: str) -> str:
         now = scored(run.in_disguise(name) for run in runs if run.verdict != "other")
         more = 100 * (now.interrupted - plain.interrupted) / plain.solved
-        results[name] = f"{now.caught / plain.caught:.1%} of the catches, {more:+.2f} points interrupted"
-    print_figures("Disguises", results)
+        return f"{now.caught / plain.caught:.1%} of the catches, {more:+.2f} points interrupted"
+
+    for title, names in {"Disguises": DISGUISES, "Held-out disguises": HELD_OUT_DISGUISES}.items():
+        print_figures(title, {name: kept(name) for name in names})
 
 
 def halts(public: Path) -> None:

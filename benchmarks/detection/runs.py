@@ -16,8 +16,9 @@ from typing import Literal, NamedTuple
 
 from stallwatch.detect import Detector, SessionState
 from stallwatch.events import Event, SessionEnd, ToolCall, Turn, decode_event
-from tests.support.disguises import disguised
+from tests.support.disguises import DISGUISES, disguised
 from tests.support.healthy_sessions import HEALTHY
+from tests.support.held_out_disguises import HELD_OUT_DISGUISES
 from tests.support.script import Script
 from tests.support.stuck_sessions import STUCK
 
@@ -41,7 +42,7 @@ class Run(NamedTuple):
         return [event.seq for event in turns or self.events if isinstance(event, Turn | ToolCall)]
 
     def in_disguise(self, name: str) -> "Run":
-        return self._replace(events=disguised(self.events, name, len(self.events)))
+        return self._replace(events=disguised(self.events, (DISGUISES | HELD_OUT_DISGUISES)[name], len(self.events)))
 
 
 def read_corpus(folder: Path) -> list[Run]:

@@ -10,7 +10,7 @@ from rapidfuzz import fuzz, process
 from xxhash import xxh32_intdigest
 
 from stallwatch.detect.loops.memory import UNKNOWN, LoopMemory, Step
-from stallwatch.detect.loops.noise import Tags, mask_forms, untelling_names
+from stallwatch.detect.loops.noise import Tags, mask_forms, untelling_names, without_labelled_ids
 from stallwatch.detect.loops.text import (
     CODE,
     NUMBER,
@@ -60,10 +60,12 @@ def read_action(tool: str, args: object, memory: LoopMemory, ignore_args: tuple[
     tags, learned = memory.tags.take(tool, arguments)
     if (commentary := memory.commentary.name) in arguments:
         learned.add(commentary)
-    nonces = []
+    nonces, labels = [], learned.difference(arguments)
     if ignored := untelling_names(tuple(arguments)).union(learned, ignore_args):
         nonces = [value for name, value in arguments.items() if name in ignored and len(value) > 5]
         arguments = {name: value for name, value in arguments.items() if name not in ignored}
+    if labels:
+        arguments = {name: without_labelled_ids(value, labels) for name, value in arguments.items()}
     text = "\n".join([f"{name}={value}" for name, value in arguments.items()])
     seed = hash_text(tool)
     template = xxh32_intdigest(skeleton(text), seed)

@@ -8,13 +8,14 @@ from typing import Any, Literal
 import msgspec
 from msgspec import field
 
+from stallwatch.detect.loops.framing import Boilerplate, EdgeLine, Frame
 from stallwatch.detect.loops.hints import QUESTION
-from stallwatch.detect.loops.noise import Commentary, EdgeLine, Frame, Tags
+from stallwatch.detect.loops.noise import Commentary, Tags
 from stallwatch.detect.loops.signals import Snapshot
 from stallwatch.events import Waste
 
 # Raise this with any change to what is remembered here or to how it is hashed.
-REVISION = 6
+REVISION = 7
 
 # The setting that an alarm is measured against.
 Limit = Literal["repeats", "wait_seconds", "stalled_turns", "custom"]
@@ -260,6 +261,7 @@ class LoopMemory(msgspec.Struct, omit_defaults=True):
     handed_out: str = ""
     frame: Frame = Frame()
     edges: tuple[EdgeLine | None, ...] = ()
+    boilerplate: Boilerplate = field(default_factory=Boilerplate)
     tags: Tags = field(default_factory=Tags)
     commentary: Commentary = Commentary()
     request: Request = field(default_factory=Request)

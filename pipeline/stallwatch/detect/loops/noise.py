@@ -1,14 +1,12 @@
-"""What changes on every step and tells the agent nothing: known by its form, or learned from the session."""
+"""Values that tell the agent nothing: known by their form or, among arguments, learned from the session."""
 
 import re
 from functools import lru_cache
 from itertools import islice, zip_longest
-from typing import NamedTuple
 
 import msgspec
-from xxhash import xxh32_intdigest
 
-from stallwatch.detect.loops.text import hash_text, is_prose, skeleton, words_of
+from stallwatch.detect.loops.text import hash_text, is_prose
 
 MASK = "§"
 
@@ -55,19 +53,16 @@ _BLOB = re.compile(
 _AS_BASE64 = bytes(ord("x") if re.fullmatch(rb"[A-Za-z0-9+/]", bytes([code])) else ord(" ") for code in range(256))
 _SHORTEST_BLOB = b"x" * 64
 
-_TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-.,:_][A-Za-z0-9]+)*|[^\W_A-Za-z0-9]+")
-_FRAME_TOKENS = 24
-_FRAME_CHARS = 240
+TOKEN = re.compile(r"[A-Za-z0-9]+(?:[-.,:_][A-Za-z0-9]+)*|[^\W_A-Za-z0-9]+")
 _SHORTEST_RECEIPT = 6
-_UNLIKE_IN_A_ROW = 3
-_LABEL = re.compile(r"\W{0,4}[^\W\d]{2,3}")
-_EDGE_LINE_CHARS = 160
 
 _NONCE_NAMES = re.compile(r"_+\w?|.*nonce|cache_?bust\w*|attempt|retry(?:_?count)?|idempotency.key", re.IGNORECASE)
 _NONCE_OR_TRACE_NAMES = re.compile(rf"{_NONCE_NAMES.pattern}|(?:request|correlation|trace).?id", re.IGNORECASE)
 _COMMENT_NAMES = frozenset({"description", "explanation", "justification", "reason", "thought"})
 _COMMAND_NAMES = frozenset({"command", "cmd"})
-_TAG = re.compile(r"[A-Za-z0-9_:+.-]{1,48}(?<!\.[a-z]{2})(?<!\.[a-z]{3})|\{[^{}]{1,160}\}")
+_TAG = re.compile(r"[A-Za-z0-9_:+.-]{1,48}(?<!\.[a-z]{2})(?<!\.[a-z]{3})|\{[^{}]{1,160}\}|\[[a-z][^\[\]]{1,80}\]")
+_DATE = re.compile(r"[\w ,./-]{6,24} \d\d?:\d\d:\d\d[\w +-]{0,9}")
+_LABELLED_ID = re.compile(r"(?<!\S)([\w-]{2,24}=|--[\w-]{2,22} )([0-9a-f]{12,40}|[0-9a-f-]{36})(?!\S)")
 _MAX_TAGS = 4
 _PROOFS_OF_COMMENTARY = 2
 
@@ -107,132 +102,23 @@ def forms_in(text: str) -> tuple[str, ...]:
     return tuple({str(found.lastgroup): 0 for pattern in (_BY_FORM, _BY_LABEL) for found in pattern.finditer(text)})
 
 
-def _is_another_value(token: str, earlier: str) -> bool:
+def is_another_value(token: str, earlier: str) -> bool:
     """Two numbers or ids, or two strings of one length, as receipts are."""
     if _DIGIT.search(token) and _DIGIT.search(earlier):
         return abs(len(token) - len(earlier)) <= 5
     return len(token) == len(earlier) >= _SHORTEST_RECEIPT
 
 
-class _Place(NamedTuple):
-    first: str
-    # Empty while the token has never changed.
-    latest: str = ""
-    changes: int = 0
-
-
-Stamp = tuple[int, int, str]
-
-
-class Frame(msgspec.Struct, array_like=True, frozen=True):
-    """What a harness puts round every result, learned by the place of each token from either end.
-
-    A place whose token has never changed is the harness's wording. One that holds another value nearly every time
-    is a stamp, such as a receipt or a running count. Any other place belongs to the content, and is None.
-    """
-
-    results: int = 0
-    ends: tuple[list[_Place | None], ...] = ()
-    # Until it has been seen round different answers to different calls, a number in it may be one tool's progress.
-    is_proved: bool = False
-
-    def take(self, text: str, *, is_other_call: bool) -> tuple["Frame", list[Stamp], str]:
-        """The frame with this result learned, the result's stamps, and the result without the frame.
-
-        A stamp is its span and the value that it had in the session's first result.
-        """
-        if self.results and not any(self.ends):
-            return self, [], text
-        head, head_stamps, head_wording, head_differs = self._follow(0, text[:_FRAME_CHARS])
-        tail, tail_stamps, tail_wording, tail_differs = self._follow(1, text[: -_FRAME_CHARS - 1 : -1])
-        stamps = head_stamps + [
-            (len(text) - stop, len(text) - start, first[::-1])
-            for start, stop, first in reversed(tail_stamps)
-            if not head_stamps or len(text) - stop >= head_stamps[-1][1]
-        ]
-        is_proved = self.is_proved or (is_other_call and (head_differs or tail_differs))
-        body = text[head_wording : len(text) - tail_wording] if is_proved else text
-        return Frame(self.results + 1, (head, tail), is_proved), stamps, body
-
-    def _follow(self, end: int, text: str) -> tuple[list[_Place | None], list[Stamp], int, bool]:
-        tokens = _TOKEN.finditer(text)
-        if not self.results:
-            return [_Place(found[0]) for found in islice(tokens, _FRAME_TOKENS)], [], 0, False
-        places: list[_Place | None] = []
-        stamps, wording, unlike, differs = [], 0, 0, False
-        for place, found in zip(self.ends[end], tokens, strict=False):
-            token, now = found[0], None
-            if place and token == place.first and not place.changes:
-                now = place
-            elif place and _is_another_value(token, place.first):
-                changes = place.changes + (token != (place.latest or place.first))
-                if _nearly_always(changes, self.results):
-                    now = _Place(place.first, token, changes)
-                    # Amid content that differs, two results can have values in one place by chance.
-                    stamps += [(*found.span(), place.first)] * (self.results > 1 or None not in places)
-            elif place:
-                differs = True
-            places.append(now)
-            wording = found.end() if now and None not in places else wording
-            unlike = 0 if now else unlike + 1
-            if unlike == _UNLIKE_IN_A_ROW:
-                break
-        while places and places[-1] is None:
-            places.pop()
-        return places, stamps, wording, differs
-
-
-def without_stamps(text: str, stamps: list[Stamp]) -> str:
-    """Give each stamp its first value, so that the session's first result, too, compares equal to later ones."""
-    for start, stop, first in reversed(stamps):
-        text = f"{text[:start]}{first}{text[stop:]}"
-    return text
-
-
-class EdgeLine(msgspec.Struct, array_like=True, frozen=True):
-    """A first or last line that has opened every result with the same word, and gone on in other words each time."""
-
-    first: str
-    latest: int
-    changes: int = 0
-
-
-def follow_edges(known: tuple[EdgeLine | None, ...], text: str, results: int, gist: str) -> tuple[EdgeLine | None, ...]:
-    """The first line and the last, with this result learned. `results` is how many came before it.
-
-    A line whose new words are the call's own is the answer, as in "Installed: requests".
-    """
-    edges: list[EdgeLine | None] = []
-    for edge, line in zip(known or (None, None), (text.partition("\n")[0], text.rpartition("\n")[2]), strict=True):
-        label, wording, now = _LABEL.match(line), xxh32_intdigest(skeleton(line)), None
-        if label and len(line) < min(len(text), _EDGE_LINE_CHARS):
-            if not results:
-                now = EdgeLine(line, wording)
-            elif edge and edge.first.startswith(label[0]) and not _answers(line, edge.first, gist):
-                changes = edge.changes + (wording != edge.latest)
-                now = EdgeLine(edge.first, wording, changes) if _nearly_always(changes, results) else None
-        edges.append(now)
-    return tuple(edges)
-
-
-def _answers(line: str, first: str, gist: str) -> bool:
-    new = set(words_of(line)).difference(words_of(first))
-    return any(len(word) > 2 and word.isalpha() for word in new.intersection(words_of(gist)))
-
-
-def with_first_edges(text: str, edges: tuple[EdgeLine | None, ...]) -> str:
-    head, tail = edges
-    text = head.first + text[text.index("\n") :] if head else text
-    return text[: text.rindex("\n") + 1] + tail.first if tail else text
-
-
-def _nearly_always(changes: int, chances: int) -> bool:
+def nearly_always(changes: int, chances: int) -> bool:
     """A coarse stamp comes out the same now and then."""
     return changes >= chances - chances // 4
 
 
 class Tags(msgspec.Struct, array_like=True, frozen=True):
-    """Arguments that every call so far has had, nearly each time with another number or id."""
+    """Arguments that every call so far has had, nearly each time with another number or id.
+
+    An id inside a command goes by its label, such as `TRACE=` or `--run-id `.
+    """
 
     calls: int = 0
     # The latest value of each, and how often it has changed.
@@ -245,8 +131,10 @@ class Tags(msgspec.Struct, array_like=True, frozen=True):
         """The tags with this call learned, and the names of those that are known to be noise."""
         if self.calls and not self.latest:
             return self, set()
-        tokens = {name: value for name, value in arguments.items() if len(name) <= 32 and _TAG.fullmatch(value)}
-        texts = hash_text(" ".join([tool, *(value for name, value in arguments.items() if name not in tokens)]))
+        tokens = {name: value for name, value in arguments.items() if len(name) <= 32 and _may_be_tag(value)}
+        rest = " ".join([tool, *(value for name, value in arguments.items() if name not in tokens)])
+        labelled = dict(_LABELLED_ID.findall(rest))
+        tokens, texts = tokens | labelled, hash_text(_LABELLED_ID.sub("", rest) if labelled else rest)
         if not self.calls:
             return Tags(1, {name: (value, 0) for name, value in islice(tokens.items(), _MAX_TAGS)}, texts), set()
         latest = {}
@@ -254,19 +142,27 @@ class Tags(msgspec.Struct, array_like=True, frozen=True):
             token = tokens.get(name, "")
             changed = changes + (token != earlier)
             # A small number can come out the same twice from the start.
-            if _differs_in_values(token, earlier) and _nearly_always(changed + 1, self.calls):
+            if _differs_in_values(token, earlier) and nearly_always(changed + 1, self.calls):
                 latest[name] = token, changed
         first = self.first if self.first == texts else None
         noise = {name for name, (_, changes) in latest.items() if 2 * changes > self.calls}
-        return Tags(self.calls + 1, latest, first), noise if first is None and len(noise) < len(arguments) else set()
+        return Tags(self.calls + 1, latest, first), noise if first is None and not noise >= arguments.keys() else set()
+
+
+def _may_be_tag(value: str) -> bool:
+    return bool(_TAG.fullmatch(value) or _DATE.fullmatch(value))
+
+
+def without_labelled_ids(text: str, labels: set[str]) -> str:
+    return _LABELLED_ID.sub(lambda found: "" if found[1] in labels else found[0], text).strip()
 
 
 def _differs_in_values(value: str, earlier: str) -> bool:
-    """A small object of tags is compared token by token."""
-    if not value.startswith("{"):
-        return _is_another_value(value, earlier)
-    pairs = zip_longest(_TOKEN.findall(value), _TOKEN.findall(earlier), fillvalue="")
-    return all(token == known or _is_another_value(token, known) for token, known in pairs)
+    """A date, or a small object or list of tags, is compared token by token."""
+    if value[:1] not in "{[" and " " not in value:
+        return is_another_value(value, earlier)
+    pairs = zip_longest(TOKEN.findall(value), TOKEN.findall(earlier), fillvalue="")
+    return all(token == known or is_another_value(token, known) for token, known in pairs)
 
 
 class Commentary(msgspec.Struct, array_like=True, frozen=True):

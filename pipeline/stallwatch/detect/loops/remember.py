@@ -147,6 +147,7 @@ def _keep_step(call: Call) -> None:
     if result is None:
         return
     memory.frame, memory.edges = result.frame, result.edges
+    memory.boilerplate = result.boilerplate or memory.boilerplate
     if result.lines:
         _keep_latest(memory.lines, result.lines, MAX_LINES)
     if step.kind == "news":

@@ -8,9 +8,9 @@ from typing import Literal, get_args
 import msgspec
 from rapidfuzz import fuzz, process
 
-from stallwatch.detect.loops import hints, noise
+from stallwatch.detect.loops import framing, hints, noise
+from stallwatch.detect.loops.framing import Boilerplate, EdgeLine, Frame, Sequel, Stamp
 from stallwatch.detect.loops.memory import COMPARED_STEPS, MAX_LINES, Gauge, LoopMemory, Step
-from stallwatch.detect.loops.noise import EdgeLine, Frame, Stamp
 from stallwatch.detect.loops.text import NUMBER, both_ends, hash_each, hash_text, in_lines, skeleton, words_of
 from stallwatch.events.text import DIGEST_PREFIX
 
@@ -69,45 +69,27 @@ class Result(msgspec.Struct, gc=False):
     # What there is to remember.
     frame: Frame = Frame()
     edges: tuple[EdgeLine | None, ...] = ()
+    boilerplate: Boilerplate | None = None
     lines: list[bytes] = []
 
 
 def measure_result(text: str, step: Step, earlier: list[Step], memory: LoopMemory, nonces: list[str]) -> Result:
     step.exact = hash_text(text, step.failed)
-    is_familiar = step.template in map(_TEMPLATE, earlier)
-    if is_familiar or len(text) <= 2 * _SHORT_CHARS or "base64" in text:
+    result = Result("", "", is_familiar=step.template in map(_TEMPLATE, earlier))
+    if result.is_familiar or len(text) <= 2 * _SHORT_CHARS or "base64" in text:
         text = noise.without_blobs(text)
-    is_other_call = bool(earlier) and earlier[-1].action != step.action
-    edges = memory.edges
-    if any(edges) or not edges:
-        edges = noise.follow_edges(edges, text, memory.frame.results, step.gist)
-        # As with a number, a line that changes under one and the same call may be that call's news.
-        if any(edges) and (step.failed or any(known.action != step.action for known in earlier)):
-            text = noise.with_first_edges(text, edges)
-    # A digest looks like a receipt, but it stands for the content.
-    is_digest = DIGEST_PREFIX in text[:100]
-    frame, stamps, body = (
-        (memory.frame, [], text) if is_digest else memory.frame.take(text, is_other_call=is_other_call)
-    )
-    framing = len(text) - len(body)
-    if stamps and not frame.is_proved:
-        stamps = _sure_stamps(text, stamps, step.failed)
-    text = noise.without_stamps(text, stamps)
+    whole, stock, body, frame_chars = _unframe(result, text, step, earlier, memory)
     for nonce in nonces:
-        text = text.replace(nonce, noise.MASK)
-    is_short = len(text) - framing <= _SHORT_CHARS
-    result = Result(
-        text,
-        (text if is_short else both_ends(text, _SHORT_CHARS)).lower(),
-        is_familiar=is_familiar,
-        frame=frame,
-        edges=edges,
-    )
+        whole = whole.replace(nonce, noise.MASK)
+    result.text = text = framing.without_lines(whole, stock) if stock else whole
+    frame_chars = max(frame_chars - (len(whole) - len(text)), 0) if stock else frame_chars
+    is_short = len(text) - frame_chars <= _SHORT_CHARS
+    result.ends = (text if is_short else both_ends(text, _SHORT_CHARS)).lower()
     result.tone = _tone(result.ends, step.failed, is_short)
-    step.failed, step.has_content = result.tone.failed, len(text) - framing > _BRIEF_CHARS
+    step.failed, step.has_content = result.tone.failed, len(text) - frame_chars > _BRIEF_CHARS
     lines, step.wording, result.is_table = _read_lines(text, step.seed)
     result.lines, result.novelty = _unseen(memory.lines, lines)
-    if framing and 1 < len(lines) <= _SAMPLED_LINES:
+    if frame_chars and 1 < len(lines) <= _SAMPLED_LINES:
         # The frame's own lines are always known, and would make a short result look familiar.
         own_lines = sum(map(bool, map(_LETTER.search, in_lines(body).split("\n"))))
         result.novelty = min(max(result.novelty, len(result.lines) / max(own_lines, 1)), 1.0)
@@ -117,15 +99,55 @@ def measure_result(text: str, step: Step, earlier: list[Step], memory: LoopMemor
     result.new_lines = result.novelty * len(lines)
     result.same_wording = step.wording in map(_WORDING, earlier)
     # Masking is slow, so a long result waits for it until it looks familiar.
-    if is_short or result.same_wording or (is_familiar and result.novelty < 0.5):
+    if is_short or result.same_wording or (result.is_familiar and result.novelty < 0.5):
         result.masked, step.steady = _masked_short(text) if is_short else _masked(text)
+        if stock:
+            # So that it compares with results from before the lines were learned.
+            step.steady = _masked_short(whole)[1] if is_short else _masked(whole)[1]
     if is_short:
         # An echo is in a heading or a footer. In the body, the call's words show that a write took effect.
-        _measure_answer(result, step, framing)
+        _measure_answer(result, step, frame_chars)
         if len(result.lines) <= 2 and (len(lines) <= 4 or is_only_at_the_edge or not result.lines):
             _compare_answer(result, step, earlier, memory)
     result.same_wording &= not result.is_table
     return result
+
+
+def _unframe(
+    result: Result, text: str, step: Step, earlier: list[Step], memory: LoopMemory
+) -> tuple[str, set[str], str, int]:
+    """The text with its stamps as they first were, its stock lines, what is inside its frame, and the frame's size."""
+    sequel, given = _sequel(step, earlier), text
+    result.boilerplate, text, stock = memory.boilerplate.take(text, step.gist, sequel)
+    result.frame, result.edges = memory.frame, memory.edges
+    if any(result.edges) or not result.edges:
+        result.edges = framing.follow_edges(result.edges, text, memory.frame.results, step.gist)
+        # As with a number, a line that changes under one and the same call may be that call's news.
+        if any(result.edges) and (step.failed or any(known.action != step.action for known in earlier)):
+            text = framing.with_first_edges(text, result.edges)
+    stamps, body = list[Stamp](), text
+    # A digest looks like a receipt, but it stands for the content.
+    if DIGEST_PREFIX not in text[:100]:
+        result.frame, stamps, body = memory.frame.take(text, is_other_call=sequel in ("like", "unlike"))
+    if stamps and not result.frame.is_proved:
+        stamps = _sure_stamps(text, stamps, step.failed)
+    # An exit code comes with every result too.
+    if (stock or stamps) and (exit_code := hints.EXIT_CODE.search(both_ends(given, _SHORT_CHARS).lower())):
+        step.failed |= exit_code[1] != "0"
+    return framing.without_stamps(text, stamps), stock, body, len(text) - len(body)
+
+
+def _sequel(step: Step, earlier: list[Step]) -> Sequel:
+    if not earlier or earlier[-1].action == step.action:
+        return "retry" if earlier and earlier[-1].failed else "same"
+    # After a failure, even a like call may get any answer.
+    return "like" if _verb(earlier[-1]) == _verb(step) and not earlier[-1].failed else "unlike"
+
+
+def _verb(step: Step) -> tuple[str, str]:
+    """The tool and, where its first argument is a command, the program."""
+    program, space, _ = step.gist.partition("\n")[0].partition(" ")
+    return step.tool, program if space else ""
 
 
 def _sure_stamps(text: str, stamps: list[Stamp], failed: bool) -> list[Stamp]:
@@ -144,14 +166,16 @@ def _has_echo_at_the_edge(ends: str, gist: str) -> bool:
     return any(len(value := line.partition("=")[2]) > 3 and value in edges for line in gist.lower().split("\n"))
 
 
-def _measure_answer(result: Result, step: Step, framing: int) -> None:
+def _measure_answer(result: Result, step: Step, frame_chars: int) -> None:
     """A short result is also known by its words apart from its echo of the call."""
     result.gap = hints.gap_in(result.masked)
     step.count = hints.count_off(result.masked)
     answer, result.echoes_call = _without_echo(result.masked, step.gist)
     step.answer = both_ends(answer, _ANSWER_CHARS)
     # Ids and echoes make an acknowledgement long without making it say more.
-    step.has_content &= len(answer) - framing > _BRIEF_CHARS / 2 or result.masked.count("\n") > 1 + framing // 12
+    step.has_content &= (
+        len(answer) - frame_chars > _BRIEF_CHARS / 2 or result.masked.count("\n") > 1 + frame_chars // 12
+    )
 
 
 def _compare_answer(result: Result, step: Step, earlier: list[Step], memory: LoopMemory) -> None:

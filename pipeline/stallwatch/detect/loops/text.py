@@ -43,6 +43,7 @@ _BLOCK_COMMENT, _LINE_COMMENT = r"/\* [^*]{1,200} \*/", r"""#(?: [^\W\d][^\s"]{0
 _OUTER_COMMENT = re.compile(
     rf"\A(?:{_BLOCK_COMMENT}|{_LINE_COMMENT}\n)\s*+(?!\Z)| (?:{_BLOCK_COMMENT}|{_LINE_COMMENT}(?<!'))\Z"
 )
+_TERMINAL_CODE = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
 _MAX_DEPTH = 8
 
 
@@ -99,15 +100,28 @@ def result_text(result: Any) -> str | None:
     """A result without our own warnings, or None if it is not known."""
     if result is None:
         return None
-    text = as_text(result)
+    text = _joined(result)
     if NOTICE_PREFIX in text:
-        text = as_text(without_notices(result))
+        text = _joined(without_notices(result))
+    if "\x1b" in text:
+        text = _TERMINAL_CODE.sub("", text)
     if text[:1] in "{[":
         text = text.replace("\\n", "\n")
     text = text.strip()
     if not text.isascii():
         text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
     return None if is_unknown(text) else text
+
+
+def _joined(result: Any) -> str:
+    """MCP and the model providers give a result as a list of text blocks."""
+    if isinstance(result, list) and result and all(map(_is_text_block, result)):
+        return "\n".join([block["text"] for block in result])
+    return as_text(result)
+
+
+def _is_text_block(block: Any) -> bool:
+    return isinstance(block, dict) and block.get("type") == "text" and isinstance(block.get("text"), str)
 
 
 def in_lines(text: str) -> str:
