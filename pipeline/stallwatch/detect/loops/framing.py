@@ -9,7 +9,7 @@ import msgspec
 from xxhash import xxh32_intdigest
 
 from stallwatch.detect.loops.noise import TOKEN, is_another_value, nearly_always
-from stallwatch.detect.loops.text import hash_text, skeleton, words_of
+from stallwatch.detect.loops.text import IN_VALUES, skeleton, words_of
 
 _FRAME_TOKENS = 24
 _FRAME_CHARS = 240
@@ -179,9 +179,7 @@ class Boilerplate(msgspec.Struct, array_like=True, frozen=True):
             return _NO_LINES, text, set()
         places = [*range(min(len(parts), _HEAD_LINES)), *range(max(len(parts) - _TAIL_LINES, _HEAD_LINES), len(parts))]
         ends = [parts[at].rstrip(_BETWEEN) for at in places]
-        keys, now = _keys(ends), dict[int, int]()
-        for key, line in zip(keys, ends, strict=True):
-            now[key] = hash_text(line, now.get(key, 0))
+        keys, now = _hashes(ends)
         if not self.latest:
             return Boilerplate(now, _first_lines(keys, ends)), text, set()
         lines, stock = self._follow(keys, ends, now, gist, sequel), set()
@@ -231,14 +229,18 @@ def _parts(text: str) -> list[str]:
     return _NEXT_FIELD.split(text) if text[:1] in "{[" else text.splitlines(keepends=True) or [""]
 
 
-def _keys(lines: list[str]) -> list[int]:
-    """A line is known by its words. One without any, such as an amount under its heading, goes by the line above."""
+def _hashes(lines: list[str]) -> tuple[list[int], dict[int, int]]:
+    """The key of each line, and for each key a hash of its lines.
+
+    A line is known by its words. One without any, such as an amount under its heading, goes by the line above.
+    """
     encoded = "\n".join(lines).encode(errors="replace")
-    keys, above = [], b""
-    for words, line in zip(encoded.translate(None, _NO_WORDS).split(b"\n"), lines, strict=True):
-        keys.append(xxh32_intdigest(words if len(words) >= _SHORTEST_KEY else b"%b %b" % (above, skeleton(line))))
-        above = words
-    return keys
+    keys, hashes, above = [], dict[int, int](), b""
+    for words, line in zip(encoded.translate(None, _NO_WORDS).split(b"\n"), encoded.split(b"\n"), strict=True):
+        key = xxh32_intdigest(words if len(words) >= _SHORTEST_KEY else above + b" " + line.translate(None, IN_VALUES))
+        keys.append(key)
+        hashes[key], above = xxh32_intdigest(line, hashes.get(key, 0)), words
+    return keys, hashes
 
 
 def _quotes(line: str, gist: str) -> bool:

@@ -22,7 +22,7 @@ _WORD = re.compile(rf"[^\W_{_UNSPACED}]+")
 _OTHER_DIGIT = re.compile(r"[^\D0-9]")
 _UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 # With the hexadecimal letters gone too, most ids vanish at the speed of one `translate`.
-_IN_VALUES = b"0123456789abcdefABCDEF.,:-\"' \t\r"
+IN_VALUES = b"0123456789abcdefABCDEF.,:-\"' \t\r"
 _LONG_LINE = 160
 _LONGEST_PROSE = 400
 _BREAKS = ("\\n", "{", "}", "[", "]", '","', '", "', "), (", ". ", "。")
@@ -62,7 +62,7 @@ def hash_each(parts: Collection[bytes], seed: int) -> list[bytes]:
 
 def skeleton(text: str) -> bytes:
     """A text without its numbers and most ids."""
-    return text.encode(errors="replace").translate(None, _IN_VALUES)
+    return text.encode(errors="replace").translate(None, IN_VALUES)
 
 
 @lru_cache(maxsize=2048)
