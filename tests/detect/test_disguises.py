@@ -78,3 +78,31 @@ def test_an_exit_code_in_every_result_is_still_read():
     for word in WORDS[:12]:
         script.step("shell", {"command": f"./deploy --via {word}"}, "Zugriff verweigert\n[exit code 3]")
     assert [page.evidence["pattern"] for page in pages_of(script)] == ["same_error"]
+
+
+@pytest.mark.parametrize("tools", [("work", "check"), ("check", "work"), ("check", "work", "note")])
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize("after_other_work", [False, True])
+def test_progress_that_several_tools_report_is_content(tools, as_json, after_other_work):
+    script, left = at_work() if after_other_work else Script(), 4000
+    answers = {"work": "Moved one more part", "check": "Sums match in both stores", "note": "Journal is written"}
+    for tool in tools * 25:
+        left -= 150 * (tool == "work")
+        fields = {"outcome": answers[tool], "remaining_rows": left, "table": "orders"}
+        script.step(tool, {}, fields if as_json else "\n".join(f"{name}: {value}" for name, value in fields.items()))
+    assert pages_of(script) == []
+
+
+def test_a_failing_suite_that_improves_with_each_upload_is_not_paged():
+    script = at_work()
+    for passed, word in enumerate(WORDS[:16], 2):
+        report = f"Rejected\nFirst wrong answer: case {word[::-1]}\nPassed {passed} of 20 cases\nLanguage: python"
+        script.step("submit", {"code": source_file(word, 6)}, report, status="error")
+    assert pages_of(script) == []
+
+
+def test_a_position_that_every_move_changes_is_content():
+    script = at_work()
+    for place, (move, answer) in enumerate([("walk", "One pace on"), ("climb", "Up one more rung")] * 20):
+        script.step(move, {}, f"{answer}\nDistance to the dock: {400 - 9 * place} m\nGripper open")
+    assert pages_of(script) == []

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from xxhash import xxh32_intdigest
 
+from stallwatch.detect.loops.hints import EXIT_CODE
 from stallwatch.detect.loops.noise import TOKEN, is_another_value, nearly_always
 from stallwatch.detect.loops.text import IN_VALUES, skeleton, words_of
 
@@ -148,15 +149,19 @@ def with_first_edges(text: str, edges: tuple[EdgeLine | None, ...]) -> str:
 class _Line(msgspec.Struct, array_like=True, frozen=True, gc=False):
     # Rises each time that the line outlasts a change of call and answer, and falls when a result lacks it.
     credit: int = 0
-    # How much more often its numbers changed than stayed, at those times.
+    # Above 0 if, at those times, its numbers changed more than twice as often as they stayed. Progress that two tools
+    # report in turn changes half the time.
     changes: int = 0
     has_changed: bool = False
     is_in_every_result: bool = False
     # How the session's first result had it, if it may turn out to be a stamp.
     first: str = ""
 
+    def says_nothing(self) -> bool:
+        return self.credit >= _PROVED and (self.changes > 0 or not self.has_changed)
+
     def seen_again(self, *, has_changed: bool, counts: bool) -> "_Line":
-        changes = max(min(self.changes + counts * (1 if has_changed else -1), _PROVED), -_PROVED)
+        changes = max(min(self.changes + counts * (1 if has_changed else -2), _PROVED), -_PROVED)
         credit = min(self.credit + counts, _MOST_CREDIT)
         return _Line(credit, changes, self.has_changed or has_changed, self.is_in_every_result, self.first)
 
@@ -185,7 +190,8 @@ class Boilerplate(msgspec.Struct, array_like=True, frozen=True):
         lines, stock = self._follow(keys, ends, now, gist, sequel), set()
         for at, key, line in zip(places, keys, ends, strict=True) if lines else ():
             known = lines.get(key)
-            if known and known.credit >= _PROVED and (known.changes >= 0 or not known.has_changed):
+            # An exit code comes with every result too, and is all that a quiet command says.
+            if known and known.says_nothing() and not EXIT_CODE.search(line.lower()):
                 if known.has_changed:
                     parts[at] = known.first + parts[at][len(line) :] if known.first else ""
                 stock.add(known.first or line)

@@ -117,7 +117,7 @@ def _unframe(
     result: Result, text: str, step: Step, earlier: list[Step], memory: LoopMemory
 ) -> tuple[str, set[str], str, int]:
     """The text with its stamps as they first were, its stock lines, what is inside its frame, and the frame's size."""
-    sequel, given = _sequel(step, earlier), text
+    sequel = _sequel(step, earlier)
     result.boilerplate, text, stock = memory.boilerplate.take(text, step.gist, sequel)
     result.frame, result.edges = memory.frame, memory.edges
     if any(result.edges) or not result.edges:
@@ -131,8 +131,8 @@ def _unframe(
         result.frame, stamps, body = memory.frame.take(text, is_other_call=sequel in ("like", "unlike"))
     if stamps and not result.frame.is_proved:
         stamps = _sure_stamps(text, stamps, step.failed)
-    # An exit code comes with every result too.
-    if (stock or stamps) and (exit_code := hints.EXIT_CODE.search(both_ends(given, _SHORT_CHARS).lower())):
+    # An exit code can pass for a stamp.
+    if stamps and (exit_code := hints.EXIT_CODE.search(both_ends(text, _SHORT_CHARS).lower())):
         step.failed |= exit_code[1] != "0"
     return framing.without_stamps(text, stamps), stock, body, len(text) - len(body)
 
@@ -140,8 +140,9 @@ def _unframe(
 def _sequel(step: Step, earlier: list[Step]) -> Sequel:
     if not earlier or earlier[-1].action == step.action:
         return "retry" if earlier and earlier[-1].failed else "same"
-    # After a failure, even a like call may get any answer.
-    return "like" if _verb(earlier[-1]) == _verb(step) and not earlier[-1].failed else "unlike"
+    # After a failure, even a like call may get any answer. A known call shows nothing new about the harness.
+    is_like = _verb(earlier[-1]) == _verb(step) and not earlier[-1].failed
+    return "like" if is_like or any(known.action == step.action for known in earlier) else "unlike"
 
 
 def _verb(step: Step) -> tuple[str, str]:
