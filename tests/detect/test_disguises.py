@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.detection import pages_of
+from tests.support.detection import pages_of, run
 from tests.support.disguises import DISGUISES, disguised
 from tests.support.script import Script
 from tests.support.stuck_sessions import WORDS, source_file
@@ -106,3 +106,10 @@ def test_a_position_that_every_move_changes_is_content():
     for place, (move, answer) in enumerate([("walk", "One pace on"), ("climb", "Up one more rung")] * 20):
         script.step(move, {}, f"{answer}\nDistance to the dock: {400 - 9 * place} m\nGripper open")
     assert pages_of(script) == []
+
+
+def test_an_error_that_opens_every_result_is_still_read():
+    script = Script()
+    for word in WORDS[:3]:
+        script.step(f"open_{word}", {}, f"Error: the page did not load\nWaited for the {word[::-1]} panel")
+    assert run(script)[1].memory.steps[-1].failed

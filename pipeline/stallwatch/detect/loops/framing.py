@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from xxhash import xxh32_intdigest
 
-from stallwatch.detect.loops.hints import EXIT_CODE
+from stallwatch.detect.loops.hints import EXIT_CODE, FAILURE
 from stallwatch.detect.loops.noise import TOKEN, is_another_value, nearly_always
 from stallwatch.detect.loops.text import IN_VALUES, skeleton, words_of
 
@@ -190,8 +190,7 @@ class Boilerplate(msgspec.Struct, array_like=True, frozen=True):
         lines, stock = self._follow(keys, ends, now, gist, sequel), set()
         for at, key, line in zip(places, keys, ends, strict=True) if lines else ():
             known = lines.get(key)
-            # An exit code comes with every result too, and is all that a quiet command says.
-            if known and known.says_nothing() and not EXIT_CODE.search(line.lower()):
+            if known and known.says_nothing() and not _is_verdict(line.lower(), at):
                 if known.has_changed:
                     parts[at] = known.first + parts[at][len(line) :] if known.first else ""
                 stock.add(known.first or line)
@@ -247,6 +246,11 @@ def _hashes(lines: list[str]) -> tuple[list[int], dict[int, int]]:
         keys.append(key)
         hashes[key], above = xxh32_intdigest(line, hashes.get(key, 0)), words
     return keys, hashes
+
+
+def _is_verdict(line: str, place: int) -> bool:
+    """An exit code, or an opening error, can come with every result too."""
+    return bool(EXIT_CODE.search(line) or (not place and FAILURE.search(line)))
 
 
 def _quotes(line: str, gist: str) -> bool:

@@ -81,7 +81,11 @@ def measure_result(text: str, step: Step, earlier: list[Step], memory: LoopMemor
     whole, stock, body, frame_chars = _unframe(result, text, step, earlier, memory)
     for nonce in nonces:
         whole = whole.replace(nonce, noise.MASK)
-    result.text = text = framing.without_lines(whole, stock) if stock else whole
+    text = framing.without_lines(whole, stock) if stock else whole
+    # Only a short answer drowns in boilerplate. On a long page, what stays the same shows that it is the same page.
+    if len(text) > _SHORT_CHARS:
+        text, stock = whole, set()
+    result.text = text
     frame_chars = max(frame_chars - (len(whole) - len(text)), 0) if stock else frame_chars
     is_short = len(text) - frame_chars <= _SHORT_CHARS
     result.ends = (text if is_short else both_ends(text, _SHORT_CHARS)).lower()
