@@ -27,6 +27,7 @@ from stallwatch.detect.loops import hints, signals
 from stallwatch.detect.loops.calls import Call, Measures
 from stallwatch.detect.loops.memory import UNKNOWN, Alarm, Evidence, LoopMemory, Mark, Signals, Step, Talk, Track, Wait
 from stallwatch.detect.loops.messages import Chant, Message, shares_words
+from stallwatch.detect.loops.text import mentions
 from stallwatch.detect.loops.weights import WEIGHTS
 
 # The score that pages at the default of 4 repeats. Limits that are counted otherwise are stated for it, and scale.
@@ -342,8 +343,10 @@ def _waits_for_something(call: Call, same: Step) -> bool:
         return True
     if memory.news > track.news and not step.failed:
         # An agent that began since the last such call was started by it, and not waited for.
-        others = (name for name, known in memory.tracks.items() if name and known.first_step < same.mark.step)
-        names_another = any(name.lower() in f"{step.gist.lower()} {call.ends}" for name in others)
+        others = (
+            name for name, known in memory.tracks.items() if known is not track and known.first_step < same.mark.step
+        )
+        names_another = any(name and mentions(f"{step.gist} {call.ends}", name) for name in others)
         return names_another or bool(call.measures.brief and call.measures.success)
     # The model's pace is learned from its useful calls. One long gap may be a restart, so it takes two.
     working = (call.event.duration_ms or 0) / 1000 if step.has_content or step.failed else 0

@@ -74,6 +74,11 @@ def words_of(text: str) -> tuple[str, ...]:
     return tuple(words)
 
 
+def mentions(text: str, name: str) -> bool:
+    """Whether a text has a name, other than as part of a longer Latin word or number."""
+    return bool(re.search(rf"(?<![a-z0-9]){re.escape(name.lower())}(?![a-z0-9])", text.lower()))
+
+
 def is_prose(text: str, fewest_words: int) -> bool:
     """Whether a short text is one line of words, and no code."""
     if len(text) > _LONGEST_PROSE or "\r" in text or CODE.search(text):
