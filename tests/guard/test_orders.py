@@ -8,6 +8,7 @@ from stallwatch import Budget, Guard
 from stallwatch.guard import orders
 from tests.guard.test_reporting import becomes, run_program
 from tests.support.commands import eventually
+from tests.support.fleet_stub import close_links
 
 MANY_GUARDS = """
 import asyncio, os, threading
@@ -117,18 +118,26 @@ def test_the_next_user_message_ends_only_a_policys_hold(fleet_stub, action, by, 
     assert guard.before_call("search").halts == is_held
 
 
-def test_an_order_that_the_long_poll_hears_first_outlives_the_answer_on_joining(fleet_stub, monkeypatch):
-    talk = orders.HttpListener._talk
+@pytest.mark.parametrize("was_suspended", [False, True])
+def test_an_order_that_the_long_poll_hears_first_outlives_the_answer_on_joining(fleet_stub, monkeypatch, was_suspended):
+    if was_suspended:
+        with Guard(session_id="chat", url=fleet_stub.url) as earlier:
+            earlier.suspend()
+        close_links()
+    talk, talks = orders.HttpListener._talk, []
 
     def talk_second(listener, news):
         eventually(lambda: all(watch.decision for watch in listener._watched()), "the long poll's answer")
         # The next poll would bring the order again.
         monkeypatch.setattr(listener._poller, "exchange_control", lambda request: {})
         talk(listener, news)
+        talks.append(news)
 
     monkeypatch.setattr(orders.HttpListener, "_talk", talk_second)
     fleet_stub.order("chat", "stop")
-    assert Guard(session_id="chat", url=fleet_stub.url).before_turn().action == "stop"
+    guard = Guard(session_id="chat", url=fleet_stub.url)
+    eventually(lambda: talks, "the answer on joining")
+    assert guard.before_turn().action == "stop"
 
 
 def test_a_policys_pause_that_comes_after_the_next_message_is_not_obeyed(fleet_stub):

@@ -268,7 +268,8 @@ class HttpListener(Listener):
             news.sessions, news.joining = _known_decisions(some), [watch.session_id for watch in joining]
             heard = self._asker.exchange_control(news)
             self._answer(joining, heard)
-            self._hear(heard)
+            # An answer on joining can lack an order that is known, which in any other answer withdraws it.
+            self._hear({session_id: heard[session_id] for session_id in heard.keys() - news.joining})
 
 
 def _known_decisions(watches: Iterable[Watch]) -> dict[str, str | None]:
